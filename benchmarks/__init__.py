@@ -1,0 +1,1 @@
+"""Benchmarks of rigray beside its peers. Run them with `python -m benchmarks`."""

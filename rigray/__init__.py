@@ -1,0 +1,94 @@
+"""rigray: durable workflows for LLM applications, on Ray actors, that can be changed while they run.
+
+Names are imported when first used, since every actor pays for what this package imports.
+"""
+
+from __future__ import annotations
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from rigray.app import connect, deploy
+    from rigray.client.deployment import Deployment, Question
+    from rigray.client.runs import Run, Update
+    from rigray.errors import (
+        AlreadyOwned,
+        BadInput,
+        CallFailed,
+        Conflict,
+        DeployFailed,
+        Diverged,
+        EditRefused,
+        InvalidTopology,
+        NotFound,
+        OutcomeUnknown,
+        Overloaded,
+        RigrayError,
+        RunCancelled,
+        RunFailed,
+        StepError,
+        StoreError,
+        Unavailable,
+    )
+    from rigray.nodes.context import Context
+    from rigray.spec.callables import node
+    from rigray.topology.documents import load
+    from rigray.topology.graph import TopologyGraph
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "AlreadyOwned",
+    "BadInput",
+    "CallFailed",
+    "Conflict",
+    "Context",
+    "DeployFailed",
+    "Deployment",
+    "Diverged",
+    "EditRefused",
+    "InvalidTopology",
+    "NotFound",
+    "OutcomeUnknown",
+    "Overloaded",
+    "Question",
+    "RigrayError",
+    "Run",
+    "RunCancelled",
+    "RunFailed",
+    "StepError",
+    "StoreError",
+    "TopologyGraph",
+    "Unavailable",
+    "Update",
+    "connect",
+    "deploy",
+    "load",
+    "node",
+]
+
+_HOMES = {
+    "connect": "app",
+    "deploy": "app",
+    "Deployment": "client.deployment",
+    "Question": "client.deployment",
+    "Run": "client.runs",
+    "Update": "client.runs",
+    "Context": "nodes.context",
+    "node": "spec.callables",
+    "load": "topology.documents",
+    "TopologyGraph": "topology.graph",
+}
+"""Where each public name lives, if not in `errors`."""
+
+
+def __getattr__(name: str) -> Any:
+    if name not in __all__:
+        raise AttributeError(f"module 'rigray' has no attribute {name!r}")
+    globals()[name] = getattr(importlib.import_module(f"rigray.{_HOMES.get(name, 'errors')}"), name)
+    return globals()[name]
+
+
+def __dir__() -> list[str]:
+    return __all__

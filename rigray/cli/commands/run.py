@@ -1,0 +1,137 @@
+"""`rigray run`: one input or a batch, through a topology file."""
+
+from __future__ import annotations
+
+import argparse
+import contextlib
+import secrets
+import sys
+from collections import deque
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any, TextIO
+
+import msgspec
+
+import rigray
+from rigray.cli.inputs import open_text, read_input, read_lines
+from rigray.cli.options import Commands, add_command
+from rigray.errors import BadInput, RigrayError, RunFailed
+
+if TYPE_CHECKING:
+    from rigray.client.deployment import Deployment
+
+_TRACEBACKS_SHOWN = 3
+
+
+def register(commands: Commands) -> None:
+    parser = add_command(commands, "run", run, json=False)
+    parser.add_argument("file", help="a YAML or JSON topology")
+    given = parser.add_mutually_exclusive_group()
+    given.add_argument("--input", metavar="JSON", help="the run's input; @FILE reads a file, and - standard input")
+    given.add_argument("--inputs", metavar="FILE.jsonl", help="a batch, one input a line; - reads standard input")
+    parser.add_argument("--key", help="an idempotency key: the same command with the same key resumes")
+    parser.add_argument("--session", help="the session that the run is a turn of")
+    parser.add_argument("--store", help="where runs are kept; by default under .rigray/")
+    parser.add_argument("--host", choices=["ray", "local"], default="ray")
+    parser.add_argument("--address", help="a Ray cluster to join")
+    parser.add_argument("--force", action="store_true", help="deploy the file even if that undoes a live edit")
+
+
+def run(arguments: argparse.Namespace) -> int:
+    """Run a topology, and print its output as JSON.
+
+    A batch prints one line for each input, in order: its output, or {"error": …} if it failed.
+    """
+    output = sys.stdout
+    with contextlib.ExitStack() as stack:
+        stack.enter_context(contextlib.redirect_stdout(sys.stderr))  # what nodes print is not the output
+        value = read_input(arguments.input) if arguments.input is not None else None
+        lines = stack.enter_context(open_text(arguments.inputs)) if arguments.inputs else None
+        graph = rigray.load(arguments.file)
+        check = _InputCheck(graph.settings.get("api"))
+        if lines is None:
+            check(value, "--input")
+        app = stack.enter_context(_deployment(graph, arguments))
+        if lines is not None:
+            return _run_batch(app, lines, arguments, check, output)
+        result = app.run(value, idempotency_key=arguments.key, session=arguments.session)
+        print(msgspec.json.format(msgspec.json.encode(result), indent=2).decode(), file=output, flush=True)
+    return 0
+
+
+def _deployment(graph: rigray.TopologyGraph, arguments: argparse.Namespace) -> Deployment:
+    from rigray.app import DEFAULT_STORE, join_live
+
+    store = arguments.store or DEFAULT_STORE
+    live = join_live(graph, store=store, address=arguments.address)
+    return live or rigray.deploy(
+        graph, store=store, host=arguments.host, address=arguments.address, force=arguments.force
+    )
+
+
+class _InputCheck:
+    """Holds an input to the schema in the topology's `api` section, if it has one."""
+
+    def __init__(self, api: dict[str, Any] | None) -> None:
+        from rigray.spec.schemas import SchemaCheck, expand_schema
+
+        self._schema = SchemaCheck(expand_schema(api["input"])) if api and api.get("input") else None
+
+    def __call__(self, value: Any, where: str) -> None:
+        if self._schema and (problem := self._schema.problem(value, "input")):
+            raise BadInput(f"{where} does not fit the topology's api.input: {problem}")
+
+
+def _run_batch(
+    app: Deployment, lines: TextIO, arguments: argparse.Namespace, check: _InputCheck, output: TextIO
+) -> int:
+    from tqdm import tqdm
+
+    name, key = arguments.inputs, arguments.key or secrets.token_hex(4)
+    total = None
+    if lines.seekable():
+        total = sum(1 for _ in read_lines(lines, name))
+        lines.seek(0)
+    numbers: deque[int] = deque()
+
+    def inputs() -> Iterator[Any]:
+        for number, value in read_lines(lines, name):
+            numbers.append(number)
+            try:
+                if not isinstance(value, BadInput):
+                    check(value, f"{name}:{number}: this line")
+            except BadInput as error:
+                value = error
+            yield value
+
+    status = failures = 0
+    try:
+        with contextlib.closing(app.imap(inputs(), key=key, return_exceptions=True)) as results:
+            for result in tqdm(results, app.name, total, unit="run", file=sys.stderr, delay=1):
+                number = numbers.popleft()
+                if isinstance(result, RigrayError):
+                    failures += 1
+                    status = max(status, 2 if isinstance(result, BadInput) else 1)
+                    tqdm.write(_failure_text(result, f"{name}:{number}", failures), sys.stderr)
+                    failure = result.to_failure()
+                    result = {
+                        "error": {
+                            "line": number,
+                            "code": failure.code,
+                            "node": failure.node,
+                            "message": failure.message,
+                        }
+                    }
+                output.write(msgspec.json.encode(result).decode() + "\n")
+    except KeyboardInterrupt:
+        print(f"Interrupted. To resume, repeat the command with --key {key}", file=sys.stderr)
+        raise
+    if failures:
+        print(f"{failures} failed. To try only those again, repeat the command with --key {key}", file=sys.stderr)
+    return status
+
+
+def _failure_text(error: RigrayError, where: str, count: int) -> str:
+    if isinstance(error, RunFailed):
+        return f"{where}: {error if count <= _TRACEBACKS_SHOWN else error.failure}"
+    return str(error) if str(error).startswith(where) else f"{where}: {error}"

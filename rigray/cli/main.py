@@ -1,0 +1,48 @@
+"""The entry point: parses arguments, runs a command, and turns errors into a message and an exit status."""
+
+from __future__ import annotations
+
+import argparse
+import importlib
+import io
+import os
+import pkgutil
+import signal
+import sys
+from collections.abc import Sequence
+
+import rigray
+from rigray.cli import commands as command_modules
+from rigray.errors import BadInput, RigrayError
+
+
+def build_parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="rigray",
+        description="Durable workflows for LLM applications, on Ray actors, that can be changed while they run.",
+        epilog="Exit status: 0 for success, 1 for a failed run or check, 2 for bad input.",
+    )
+    parser.add_argument("--version", action="version", version=f"rigray {rigray.__version__}")
+    commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+    for module in pkgutil.iter_modules(command_modules.__path__):
+        importlib.import_module(f"{command_modules.__name__}.{module.name}").register(commands)
+    return parser
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(encoding="utf-8", errors="backslashreplace")
+    arguments = build_parser().parse_args(argv)
+    try:
+        status = int(arguments.command(arguments) or 0)
+        sys.stdout.flush()
+    except RigrayError as error:
+        print(error, file=sys.stderr)
+        return 2 if isinstance(error, BadInput) else 1
+    except KeyboardInterrupt:
+        return 128 + signal.SIGINT
+    except BrokenPipeError:  # the reader, such as `head`, has had enough
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 1
+    return status

@@ -1,0 +1,90 @@
+"""What commands share: declaring themselves, finding a store, and printing."""
+
+from __future__ import annotations
+
+import argparse
+import contextlib
+import datetime
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+import msgspec
+
+from rigray.errors import BadInput, NotFound
+
+if TYPE_CHECKING:
+    from rigray.journal.reader import JournalReader
+
+Commands: TypeAlias = "argparse._SubParsersAction[argparse.ArgumentParser]"
+Command = Callable[[argparse.Namespace], int | None]
+
+
+def add_command(commands: Commands, name: str, command: Command, *, json: bool = True) -> argparse.ArgumentParser:
+    """Declare a command, whose help is its function's docstring."""
+    parser = commands.add_parser(name, help=(command.__doc__ or "").partition("\n")[0], description=command.__doc__)
+    parser.set_defaults(command=command)
+    if json:
+        parser.add_argument("--json", action="store_true", help="print JSON")
+    return parser
+
+
+def add_store_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("-n", "--name", help="the deployment, if this folder has several")
+    parser.add_argument("--store", help="its store, if that is not the default one under .rigray/")
+
+
+def stores(arguments: argparse.Namespace) -> list[str]:
+    """Return the stores that the options could mean."""
+    if arguments.store:
+        return [arguments.store]
+    found = sorted(Path(".rigray").glob("*.db"))
+    if chosen := [str(path) for path in found if arguments.name in (None, path.stem)]:
+        return chosen
+    others = f" It has {', '.join(path.stem for path in found)}." if found else " Give --store, or run something first."
+    raise NotFound(f"this folder has no store{f' named {arguments.name}' if arguments.name else ''}.{others}")
+
+
+@contextlib.contextmanager
+def open_store(arguments: argparse.Namespace, run_id: str | None = None) -> Iterator[JournalReader]:
+    """Open the one store that is meant, for reading. Among several, a run's id decides."""
+    from rigray.journal.reader import JournalReader
+
+    candidates = stores(arguments)
+    if len(candidates) > 1 and run_id is None:
+        raise BadInput(
+            f"this folder has several deployments. Give --name: {', '.join(Path(c).stem for c in candidates)}"
+        )
+    for store in candidates:
+        with contextlib.closing(JournalReader.open(store, arguments.name)) as journal:
+            if run_id is None or len(candidates) == 1 or journal.run(run_id):
+                yield journal
+                return
+    raise NotFound(f'there is no run "{run_id}" in this folder\'s stores')
+
+
+def print_json(data: Any) -> None:
+    print(msgspec.json.format(msgspec.json.encode(data), indent=2).decode())
+
+
+def print_table(header: Sequence[str], rows: Sequence[Sequence[object]]) -> None:
+    cells = [[str(cell) for cell in row] for row in (header, *rows)]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    for row in cells:
+        print("  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip())
+
+
+def show_time(time: float) -> str:
+    return datetime.datetime.fromtimestamp(time).strftime("%Y-%m-%d %H:%M:%S")
+
+
+def show_duration(seconds: float | None) -> str:
+    if seconds is None:
+        return "-"
+    return f"{seconds * 1000:.3g} ms" if seconds < 0.9995 else f"{seconds:.1f} s"
+
+
+def show_value(data: Any, width: int = 60) -> str:
+    """Write a value on one line, as JSON, which keeps control characters off the terminal."""
+    text = msgspec.json.encode(data).decode()
+    return text if len(text) <= width else f"{text[: width - 1]}…"

@@ -1,0 +1,1 @@
+"""The handles that users hold: a `Deployment`, and its runs."""

@@ -1,0 +1,238 @@
+"""A caller's line to a scheduler. It outlives the scheduler's restarts: it dials again, and asks again."""
+
+from __future__ import annotations
+
+import asyncio
+import concurrent.futures
+import itertools
+import sys
+import threading
+import time
+from collections import deque
+from collections.abc import Awaitable, Callable, Sequence
+from typing import Any, TypeVar, overload
+
+import msgspec
+
+from rigray.errors import BadInput, RigrayError, Unavailable, refusal
+from rigray.runtime.links import Link
+from rigray.runtime.loops import LoopThread
+from rigray.spec.messages import Abandon, Closing, Followed, Outcome, Printed, Progress, Reply, Request, Submit, Wait
+
+RECONNECT_PATIENCE_S = 120.0
+_NOT_REPEATED = ("edit", "apply", "rollback", "answer")
+_Result = TypeVar("_Result")
+
+Dial = Callable[[Callable[[Link], None]], Awaitable[None]]
+"""Opens a link and hands it over. Raises `OSError` if that may work later, and `Unavailable` if it never will."""
+AnyFuture = asyncio.Future[Any] | concurrent.futures.Future[Any]
+
+
+class Connection:
+    def __init__(self, name: str, thread: LoopThread, dial: Dial, *, patience_s: float = RECONNECT_PATIENCE_S) -> None:
+        self.name = name
+        self.thread = thread
+        self.next_ticket = itertools.count(1).__next__
+        self.followers: dict[int, Callable[[Progress], None]] = {}
+        self.gone: RigrayError | None = None
+        self.closed = threading.Event()
+        self._dial = dial
+        self._patience_s = patience_s
+        self._loop = thread.loop
+        self._link: Link | None = None
+        self._pending: dict[int, tuple[Submit | Wait | Request, AnyFuture]] = {}
+        self._outbox: deque[Submit | Wait | Request | Abandon] = deque()
+        self._sent: set[int] = set()
+        self._flush_is_due = False
+        self._wants_prints = False
+        self._redialling: asyncio.Task[None] | None = None
+
+    def open(self) -> None:
+        self.thread.run(self._dial_once())
+
+    async def _dial_once(self) -> None:
+        await self._dial(self._connected)
+
+    # Any thread.
+
+    def send(self, message: Submit | Wait | Request, future: AnyFuture) -> None:
+        """Send a message with a ticket. The future gets its `Outcome` or `Reply`, or the error that refuses it."""
+        self._pending[message.ticket] = (message, future)
+        if self.gone:
+            self._pending.pop(message.ticket, None)
+            raise Unavailable(str(self.gone))
+        self._post(message)
+
+    def abandon(self, ticket: int, *, cancel: bool) -> None:
+        self.followers.pop(ticket, None)
+        if self._pending.pop(ticket, None) and not self.gone:
+            self._post(Abandon(ticket, cancel))
+
+    def _post(self, message: Submit | Wait | Request | Abandon) -> None:
+        self._outbox.append(message)
+        if not self._flush_is_due:
+            self._flush_is_due = True
+            self._loop.call_soon_threadsafe(self._flush)
+
+    def ask(self, message: Submit | Wait | Request, timeout_s: float | None = None, *, cancel: bool = False) -> Any:
+        """Send a message and block for its answer. With `cancel`, giving up on it cancels its run."""
+        if threading.current_thread() is self.thread.thread:
+            raise BadInput(
+                "a blocking call from an async node of the same local deployment would never return; await arun"
+            )
+        future: concurrent.futures.Future[Any] = concurrent.futures.Future()
+        self.send(message, future)
+        try:
+            return future.result(timeout_s)
+        finally:
+            self.abandon(message.ticket, cancel=cancel)
+
+    async def ask_async(self, message: Submit | Wait | Request, *, cancel: bool = False) -> Any:
+        future = asyncio.get_running_loop().create_future()
+        self.send(message, future)
+        try:
+            return await future
+        except asyncio.CancelledError:
+            self.abandon(message.ticket, cancel=cancel)
+            raise
+
+    @overload
+    def request(self, method: str, returns: type[_Result], /, **arguments: Any) -> _Result: ...
+    @overload
+    def request(self, method: str, returns: Any, /, **arguments: Any) -> Any: ...
+    def request(self, method: str, returns: Any, /, **arguments: Any) -> Any:
+        return msgspec.json.decode(self.ask(self._request(method, arguments)).result, type=returns)
+
+    async def request_async(self, method: str, returns: Any, /, **arguments: Any) -> Any:
+        return msgspec.json.decode((await self.ask_async(self._request(method, arguments))).result, type=returns)
+
+    def _request(self, method: str, arguments: dict[str, Any]) -> Request:
+        plain = msgspec.to_builtins(arguments, builtin_types=[bytes])
+        try:
+            msgspec.msgpack.encode(plain)
+        except (OverflowError, UnicodeError) as error:
+            raise BadInput(f"{method}: {error}") from None
+        return Request(self.next_ticket(), method, plain)
+
+    def listen_to_prints(self) -> None:
+        self._wants_prints = True
+        self.request("listen", None)
+
+    def close(self) -> None:
+        """Hang up, after sending what is waiting. The deployment is not told to do anything."""
+
+        def hang_up() -> None:
+            self._flush()
+            self._end(Unavailable(f'this handle to "{self.name}" is closed'))
+
+        if not self.gone:
+            self._loop.call_soon_threadsafe(hang_up)
+            self.closed.wait(5)
+
+    # The connection's own thread.
+
+    def _flush(self) -> None:
+        self._flush_is_due = False
+        if self._link is not None and self._outbox:
+            messages = [self._outbox.popleft() for _ in range(len(self._outbox))]
+            self._sent.update(message.ticket for message in messages)
+            self._sent.difference_update(message.ticket for message in messages if type(message) is Abandon)
+            self._link.send(messages)
+
+    def _connected(self, link: Link) -> None:
+        self._link = link
+        link.on_messages = self._receive
+        link.on_close = self._disconnected
+        if self._wants_prints:
+            self._outbox.appendleft(Request(0, "listen", {}))
+        self._flush()
+
+    def _receive(self, messages: Sequence[Outcome | Reply | Followed | Printed | Closing]) -> None:
+        settled: list[tuple[AnyFuture, object]] = []
+        for message in messages:
+            if isinstance(message, Outcome | Reply):
+                self._sent.discard(message.ticket)
+                if entry := self._pending.pop(message.ticket, None):
+                    is_refusal = isinstance(message, Reply) and message.failure
+                    settled.append((entry[1], refusal(message.failure) if is_refusal and message.failure else message))
+            elif isinstance(message, Followed):
+                if follower := self.followers.get(message.ticket):
+                    follower(message.progress)
+            elif isinstance(message, Printed):
+                print(message.text, end="", file=sys.stderr if message.stderr else sys.stdout, flush=True)
+            else:
+                self._end(
+                    Unavailable(
+                        f'"{self.name}" has been shut down. Its unfinished runs resume when it is deployed again.'
+                    )
+                )
+        _settle(settled)
+
+    def _disconnected(self) -> None:
+        self._link = None
+        if self.gone:
+            return
+        lost: list[tuple[AnyFuture, object]] = []
+        for ticket in sorted(self._sent, reverse=True):
+            if (entry := self._pending.get(ticket)) is None:
+                continue
+            message = entry[0]
+            if isinstance(message, Request) and message.method in _NOT_REPEATED:
+                why = (
+                    f"the scheduler restarted during the {message.method}. See whether it was made before repeating it."
+                )
+                self._pending.pop(ticket, None)
+                lost.append((entry[1], Unavailable(why)))
+                continue
+            if isinstance(message, Submit):
+                message.resent = True
+            self._outbox.appendleft(message)
+        self._sent.clear()
+        _settle(lost)
+        self._redialling = self._loop.create_task(self._redial())
+
+    async def _redial(self) -> None:
+        give_up, pause_s = time.monotonic() + self._patience_s, 0.05
+        while not self.gone:
+            await asyncio.sleep(pause_s)
+            try:
+                await self._dial_once()
+            except RigrayError as error:
+                self._end(Unavailable(f'"{self.name}" cannot be reached: {error}'))
+            except OSError as error:
+                pause_s = min(pause_s * 1.5, 0.5)
+                if time.monotonic() > give_up:
+                    self._end(Unavailable(f'"{self.name}" has been out of reach for {self._patience_s:g} s: {error}'))
+            else:
+                return
+
+    def _end(self, error: RigrayError) -> None:
+        self.gone = self.gone or error
+        entries = [self._pending.pop(ticket, None) for ticket in list(self._pending)]
+        _settle([(entry[1], Unavailable(str(self.gone))) for entry in entries if entry])
+        if self._link:
+            self._link.close()
+        self.closed.set()
+
+
+def _settle(settled: list[tuple[AnyFuture, object]]) -> None:
+    """Resolve futures, waking each caller's event loop once for all of its own."""
+    by_loop: dict[asyncio.AbstractEventLoop, list[tuple[AnyFuture, object]]] = {}
+    for entry in settled:
+        if isinstance(entry[0], asyncio.Future):
+            by_loop.setdefault(entry[0].get_loop(), []).append(entry)
+        else:
+            _resolve([entry])
+    for loop, entries in by_loop.items():
+        if not loop.is_closed():
+            loop.call_soon_threadsafe(_resolve, entries)
+
+
+def _resolve(entries: list[tuple[AnyFuture, object]]) -> None:
+    for future, answer in entries:
+        if future.done():
+            continue
+        if isinstance(answer, Exception):
+            future.set_exception(answer)
+        else:
+            future.set_result(answer)

@@ -1,0 +1,155 @@
+"""A `Deployment`: a handle to a running topology."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable, Generator, Iterable, Sized
+from dataclasses import dataclass
+from typing import Any, Self
+
+from rigray.client.batches import WINDOW, run_all
+from rigray.client.connection import Connection
+from rigray.client.editing import Editing
+from rigray.client.runs import Run, output_of, submission
+from rigray.core import records
+from rigray.errors import BadInput, Unavailable
+from rigray.journal.history import RunInfo
+from rigray.spec.reports import Status
+from rigray.spec.values import Unstorable, decode, to_value
+
+DRAIN_S = 10.0
+
+
+@dataclass(frozen=True)
+class Question:
+    """What a parked run is waiting for."""
+
+    id: str
+    run_id: str
+    node: str
+    kind: str
+    """`question` from a node; `outcome` of a `once` call that ended unclearly; or `code` that cannot be loaded."""
+    prompt: str
+    schema: dict[str, Any] | None
+    asked: float
+    deadline: float | None
+
+
+class Deployment(Editing):
+    """What `rigray.deploy` and `rigray.connect` return. Any thread may use it, inside an event loop too."""
+
+    def __init__(self, connection: Connection, *, owns: bool, release: Callable[[], None] = lambda: None) -> None:
+        self.name = connection.name
+        self._connection = connection
+        self._owns = owns
+        self._release = release
+
+    def run(self, input: Any = None, *, timeout: float | None = None, **keys: str | None) -> Any:
+        """Run one input and return its output. Raises `RunFailed`. Ctrl-C or the timeout cancels the run.
+
+        It takes the keys of `submit`.
+        """
+        submit = submission(self._connection, input, wait=True, **keys)
+        try:
+            return output_of(self._connection.ask(submit, timeout, cancel=True))
+        except TimeoutError:
+            raise TimeoutError(f"the run had not ended after {timeout:g} s, and is cancelled") from None
+
+    async def arun(self, input: Any = None, **keys: str | None) -> Any:
+        """Like `run`, awaited. Cancelling the task cancels the run."""
+        submit = submission(self._connection, input, wait=True, **keys)
+        return output_of(await self._connection.ask_async(submit, cancel=True))
+
+    def submit(
+        self,
+        input: Any = None,
+        *,
+        idempotency_key: str | None = None,
+        routing_key: str | None = None,
+        session: str | None = None,
+    ) -> Run:
+        """Start a run, and return once it is committed.
+
+        A second submission with the same `idempotency_key` gets the first run. Runs with the same `routing_key` get
+        the same side of a canary. Runs of a `session` take turns, and see the earlier ones as `history`.
+        """
+        keys = {"idempotency_key": idempotency_key, "routing_key": routing_key, "session": session}
+        outcome = self._connection.ask(submission(self._connection, input, wait=False, **keys))
+        return Run(self._connection, outcome.run, outcome.revision)
+
+    async def asubmit(self, input: Any = None, **keys: str | None) -> Run:
+        """Like `submit`, awaited."""
+        outcome = await self._connection.ask_async(submission(self._connection, input, wait=False, **keys))
+        return Run(self._connection, outcome.run, outcome.revision)
+
+    def imap(
+        self, inputs: Iterable[Any], *, key: str | None = None, return_exceptions: bool = False, window: int = WINDOW
+    ) -> Generator[Any, None, None]:
+        """Yield outputs in the order of the inputs, reading at most `window` inputs ahead.
+
+        With a `key`, doing the same again resumes: finished runs give their stored outputs, and the others go on from
+        their last committed step. With `return_exceptions`, a failed run yields its error instead of raising it.
+        """
+        return run_all(self._connection, inputs, key=key, window=window, return_exceptions=return_exceptions)
+
+    def map(self, inputs: Iterable[Any], *, progress: bool = True, **options: Any) -> list[Any]:
+        """Return what `imap` yields, with a progress bar once it has taken a second."""
+        from tqdm import tqdm
+
+        total = len(inputs) if isinstance(inputs, Sized) else None
+        with contextlib.closing(self.imap(inputs, **options)) as outputs:
+            return list(tqdm(outputs, self.name, total, unit="run", delay=1, disable=not progress))
+
+    def get_run(self, id: str) -> Run:
+        """Return a handle to any run in the store. Raises `NotFound`."""
+        return Run(self._connection, id, self._connection.request("run", RunInfo, run_id=id).revision)
+
+    def runs(self, status: str | None = None, *, limit: int = 20, before: str | None = None) -> list[RunInfo]:
+        """List runs, newest first. For the next page, pass the last id as `before`."""
+        return self._connection.request("runs", list[RunInfo], status=status, limit=limit, before=before)
+
+    def pending(self, run_id: str | None = None) -> list[Question]:
+        """List what runs are waiting for, oldest first."""
+        asked = self._connection.request("pending", list[records.Question], run_id=run_id)
+        return [
+            Question(q.id, q.root, q.node, q.kind, q.prompt, decode(q.schema or b"null"), q.asked, q.deadline)
+            for q in asked
+        ]
+
+    def answer(self, question_id: str, value: Any) -> None:
+        """Answer a question, or supply the result of a call whose outcome was unknown. A second answer is refused."""
+        try:
+            self._connection.request("answer", None, question_id=question_id, value=to_value(value, "answer"))
+        except Unstorable as error:
+            raise BadInput(str(error)) from None
+
+    def retry(self, question_id: str) -> None:
+        """Order another try: of a call whose outcome was unknown, or of code that could not be loaded."""
+        self._connection.request("answer", None, question_id=question_id, value=None)
+
+    def status(self) -> Status:
+        """Return the load, errors, latency and actors of each node and version."""
+        return self._connection.request("status", Status)
+
+    def shutdown(self, *, drain: float = DRAIN_S) -> None:
+        """Stop the deployment. Running steps get `drain` seconds; unfinished runs resume at the next deploy."""
+        with contextlib.suppress(Unavailable):  # which is the answer
+            self._connection.request("shutdown", None, drain_s=drain)
+        self._release()
+
+    def close(self) -> None:
+        """Let go of the deployment. It is shut down only if this handle created it, and it is not detached."""
+        if self._owns:
+            self.shutdown()
+        else:
+            self._connection.close()
+            self._release()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        return f"<Deployment {self.name}{' (closed)' if self._connection.gone else ''}>"

@@ -1,0 +1,170 @@
+"""The half of a `Deployment` that changes it while it runs."""
+
+from __future__ import annotations
+
+import contextlib
+import getpass
+import os
+import secrets
+import socket
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, Any
+
+from rigray.client.connection import Connection
+from rigray.errors import Conflict
+from rigray.spec.reports import Applied
+from rigray.spec.revision import Bundle, Change, Package, Revision
+
+if TYPE_CHECKING:
+    from rigray.topology.graph import TopologyGraph
+
+_PROCESS = secrets.token_hex(8)
+_TRIES = 20
+
+
+def change_by_us(kind: str, summary: str = "", reason: str = "") -> Change:
+    try:
+        user = getpass.getuser()
+    except (KeyError, OSError):  # a container's user may have no name
+        user = "unknown"
+    return Change(
+        kind=kind,
+        summary=summary,
+        reason=reason,
+        author=f"{user}@{socket.gethostname()}",
+        process=f"{_PROCESS}-{os.getpid()}",
+    )
+
+
+class Editing:
+    """Each edit is one revision. It returns when new runs use it; if it fails, nothing has changed.
+
+    `reason` is kept in the deployment's history.
+    """
+
+    _connection: Connection
+
+    @property
+    def revision(self) -> int:
+        """The number of the current revision."""
+        return self._current()[0]
+
+    @property
+    def graph(self) -> TopologyGraph:
+        """A copy of the current graph. Changing it changes nothing until it is applied."""
+        _, revision = self._current()
+        graph = _graph_of(revision)
+        digests = sorted({digest for version in revision.versions.values() for digest in version.code})
+        graph.bundles = self._connection.request("bundles", dict[str, Bundle], digests=digests)
+        return graph
+
+    def _current(self) -> tuple[int, Revision]:
+        return self._connection.request("revision", tuple[int, Revision])
+
+    @contextlib.contextmanager
+    def edit(self, *, expect_revision: int | None = None, reason: str = "") -> Iterator[TopologyGraph]:
+        """Change the graph in a `with` block, as one revision. Raises `Conflict` if someone else edits it first."""
+        number, revision = self._current()
+        graph = _graph_of(revision)
+        yield graph
+        self._commit(graph, number if expect_revision is None else expect_revision, reason)
+
+    def _commit(self, graph: TopologyGraph, expect: int, reason: str) -> Applied:
+        from rigray.topology.freeze import freeze
+
+        change = change_by_us("edit", ", ".join(graph.summary), reason)
+        return self._connection.request(
+            "edit", Applied, package=freeze(graph), change=change, expect=expect, withdraw=sorted(graph.withdrawn)
+        )
+
+    def _edit_node(self, node: str, reason: str, make: Callable[[TopologyGraph], object]) -> Applied:
+        """Make one edit. If another lands first, make it again on top of that, unless that changed the same node."""
+        from rigray.spec.changes import parts
+
+        number, revision = self._current()
+        for _ in range(_TRIES):
+            make(graph := _graph_of(revision))
+            try:
+                return self._commit(graph, number, reason)
+            except Conflict:
+                seen, (number, revision) = revision, self._current()
+                if parts(seen).get(f'node "{node}"') != parts(revision).get(f'node "{node}"'):
+                    raise
+        return self._commit(graph, 0, reason)
+
+    def swap(
+        self,
+        node: str,
+        target: Any = None,
+        /,
+        *,
+        patch: dict[str, Any] | None = None,
+        withdraw: bool = False,
+        reason: str = "",
+        **keys: Any,
+    ) -> Applied:
+        """Replace a node's code, or `patch` its keys. Runs under way keep the old version, unless it is withdrawn."""
+        return self._edit_node(
+            node, reason, lambda graph: graph.swap(node, target, patch=patch, withdraw=withdraw, **keys)
+        )
+
+    def remove(self, node: str, *, reason: str = "") -> Applied:
+        """Take a node out, and join its predecessor to its successors."""
+        return self._edit_node(node, reason, lambda graph: graph.remove(node))
+
+    def resize(self, node: str, *, reason: str = "", **limits: Any) -> Applied:
+        """Change a node's `pool`, `replicas`, `queue` or `rate_limit`. Its actors keep running."""
+        return self._edit_node(node, reason, lambda graph: graph.resize(node, **limits))
+
+    def canary(self, node: str, target: Any = None, /, *, reason: str = "", **keys: Any) -> Applied:
+        """Send a share (`weight`) of runs to new code or a `patch`. With only a `weight`, change the share."""
+        return self._edit_node(node, reason, lambda graph: graph.canary(node, target, **keys))
+
+    def promote(self, node: str, *, reason: str = "") -> Applied:
+        """Make a node's canary, or its shadow, its only version."""
+        return self._edit_node(node, reason, lambda graph: graph.promote(node))
+
+    def abort(self, node: str, *, reason: str = "") -> Applied:
+        """End a node's canary or shadow. Steps that have not started use the stable version."""
+        return self._edit_node(node, reason, lambda graph: graph.abort(node))
+
+    def rollback(self, to: int | None = None, *, reason: str = "") -> Applied:
+        """Append a revision like the one before, or like revision `to`. Repeating it goes further back."""
+        return self._connection.request("rollback", Applied, change=change_by_us("rollback", reason=reason), to=to)
+
+    def apply(
+        self,
+        graph: TopologyGraph,
+        *,
+        dry_run: bool = False,
+        force: bool = False,
+        expect_revision: int | None = None,
+        reason: str = "",
+    ) -> Applied:
+        """Make a whole graph the next revision. Undoing another process's edit, or a canary, needs `force`."""
+        from rigray.topology.freeze import freeze
+
+        change = change_by_us("apply", reason=reason)
+        return apply_package(
+            self._connection, freeze(graph), change, force=force, dry_run=dry_run, expect=expect_revision
+        )
+
+
+def apply_package(
+    connection: Connection,
+    package: Package,
+    change: Change,
+    *,
+    force: bool,
+    dry_run: bool = False,
+    expect: int | None = None,
+) -> Applied:
+    return connection.request(
+        "apply", Applied, package=package, change=change, expect=expect, force=force, dry_run=dry_run
+    )
+
+
+def _graph_of(revision: Revision) -> TopologyGraph:
+    from rigray.topology.documents import from_document
+
+    return from_document(revision.document)

@@ -1,0 +1,131 @@
+"""A `Run`: a handle to one input's trip through a topology."""
+
+from __future__ import annotations
+
+import concurrent.futures
+import os
+import queue
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from rigray.client.connection import Connection
+from rigray.errors import BadInput, run_error
+from rigray.journal.history import RunDetail, RunInfo, StepInfo
+from rigray.spec.messages import Outcome, Progress, Submit, Wait
+from rigray.spec.values import Unstorable, decode, to_value
+
+MAX_KEY_LENGTH = 1000
+_STREAM_BUFFER = 10_000
+
+
+def submission(
+    connection: Connection,
+    value: Any,
+    *,
+    wait: bool,
+    idempotency_key: str | None = None,
+    routing_key: str | None = None,
+    session: str | None = None,
+) -> Submit:
+    try:
+        encoded = to_value(value, "input")
+    except Unstorable as error:
+        raise BadInput(str(error)) from None
+    run_id = f"{time.time_ns() // 1_000_000:011x}{os.urandom(6).hex()}"  # in time order, which keeps the index compact
+    submit = Submit(connection.next_ticket(), run_id, encoded, wait)
+    if idempotency_key is not None or routing_key is not None or session is not None:
+        submit.key = _key("idempotency_key", idempotency_key)
+        submit.routing_key = _key("routing_key", routing_key)
+        submit.session = _key("session", session)
+    return submit
+
+
+def _key(name: str, given: object) -> str | None:
+    if given is None:
+        return None
+    text = str(given)
+    if not 0 < len(text) <= MAX_KEY_LENGTH or "\0" in text or text.encode(errors="replace").decode() != text:
+        raise BadInput(f"{name} must be text of 1 to {MAX_KEY_LENGTH} characters, not {given!r:.60}")
+    return text
+
+
+def output_of(outcome: Outcome) -> Any:
+    if outcome.failure is not None:
+        raise run_error(outcome.failure, outcome.run)
+    return decode(outcome.value)
+
+
+@dataclass(frozen=True)
+class Update:
+    """Something that happened in a run.
+
+    `kind` is `started`, `finished` or `failed` for a step; `token` for provisional text; `reset` when a step's text
+    so far is void; or `question`, whose `text` is the question's id.
+    """
+
+    kind: str
+    node: str
+    step: str
+    text: str
+
+
+class Run:
+    """A handle to a run. The run goes on whether or not anyone holds one."""
+
+    def __init__(self, connection: Connection, id: str, revision: int) -> None:
+        self.id = id
+        self.revision = revision
+        """The revision that it started on."""
+        self._connection = connection
+
+    @property
+    def status(self) -> str:
+        """`queued`, `running`, `parked`, `succeeded`, `failed` or `cancelled`."""
+        return self._connection.request("run", RunInfo, run_id=self.id).status
+
+    @property
+    def warnings(self) -> list[str]:
+        """The failures that `on_error` absorbed."""
+        return self.detail().warnings
+
+    def result(self, timeout: float | None = None) -> Any:
+        """Wait for the output. Raises `RunFailed`, or `TimeoutError`, after which the run goes on."""
+        try:
+            return output_of(self._connection.ask(Wait(self._connection.next_ticket(), self.id), timeout))
+        except TimeoutError:
+            raise TimeoutError(f"run {self.id} has not ended after {timeout:g} s; it goes on") from None
+
+    async def aresult(self) -> Any:
+        """Await the output."""
+        return output_of(await self._connection.ask_async(Wait(self._connection.next_ticket(), self.id)))
+
+    def cancel(self) -> bool:
+        """Stop the run's steps and end it. Return False if it had already ended."""
+        return self._connection.request("cancel", bool, run_id=self.id)
+
+    def steps(self) -> list[StepInfo]:
+        """Return its steps so far, each with its input, output, version, attempts and calls."""
+        return self.detail().steps
+
+    def detail(self) -> RunDetail:
+        """Return all that the journal holds about it."""
+        return self._connection.request("run_detail", RunDetail, run_id=self.id)
+
+    def stream(self) -> Iterator[Update]:
+        """Yield what happens from now until the run ends. A reader that falls far behind misses some."""
+        connection, updates = self._connection, queue.SimpleQueue[Progress | None]()
+        ticket, ended = connection.next_ticket(), concurrent.futures.Future[Outcome]()
+        connection.followers[ticket] = lambda update: updates.put(update) if updates.qsize() < _STREAM_BUFFER else None
+        ended.add_done_callback(lambda _: updates.put(None))
+        connection.send(Wait(ticket, self.id, follow=True), ended)
+        try:
+            while update := updates.get():
+                yield Update(update.kind, update.node, update.step, update.text)
+            ended.result()
+        finally:
+            connection.abandon(ticket, cancel=False)
+
+    def __repr__(self) -> str:
+        return f"<Run {self.id}>"

@@ -1,0 +1,135 @@
+"""Reads runs, revisions and questions from a journal. It never unpickles, and needs no lease."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import msgspec
+
+from rigray.core.records import AnyRecord, Header, Question
+from rigray.errors import Failure, NotFound
+from rigray.journal import schema
+from rigray.journal.blobs import BlobReader
+from rigray.journal.database import Database, open_database
+from rigray.spec.revision import Bundle, Change, Revision
+from rigray.spec.values import NULL, Value
+
+_decode_records = msgspec.msgpack.Decoder(list[AnyRecord]).decode
+_decode_header = msgspec.msgpack.Decoder(Header).decode
+_RUN_COLUMNS = "header, status, revision, ended, output, failure"
+_UNFINISHED = "status != 'succeeded' AND status"  # the first half lets the partial index be used
+
+
+@dataclass(slots=True)
+class StoredRun:
+    header: Header
+    status: str
+    ended: float | None
+    output: Value
+    failure: Failure | None
+
+
+class JournalReader:
+    def __init__(self, database: Database) -> None:
+        self.database = database
+
+    @classmethod
+    def open(cls, store: str, deployment: str | None = None) -> JournalReader:
+        database = open_database(store, deployment)
+        if schema.check_format(database) is None:
+            database.close()
+            raise NotFound(f"{database.name} holds no deployment")
+        return cls(database)
+
+    def close(self) -> None:
+        self.database.close()
+
+    def deployment_name(self) -> str:
+        return str(self.database.query("SELECT name FROM deployment")[0][0])
+
+    # Runs.
+
+    def runs(self, where: str, parameters: Sequence[Any] = (), *, values: bool = True) -> list[StoredRun]:
+        """Select runs by the rest of a SQL statement. Without `values`, large ones are left as references."""
+        blobs, found = BlobReader(self.database), []
+        for header, status, revision, ended, output, failure in self.database.query(
+            f"SELECT {_RUN_COLUMNS} FROM runs WHERE {where}", parameters
+        ):
+            run = StoredRun(
+                _decode_header(header),
+                status,
+                ended,
+                output or NULL,
+                failure and msgspec.json.decode(failure, type=Failure),
+            )
+            run.header.revision = revision
+            if values:
+                blobs.fetch_in(run.header)
+                run.output = blobs.fetch(run.output)
+            found.append(run)
+        return found
+
+    def run(self, run_id: str) -> StoredRun | None:
+        return next(iter(self.runs("id = ?", [run_id])), None)
+
+    def require_run(self, run_id: str) -> StoredRun:
+        if run := self.run(run_id):
+            return run
+        raise NotFound(f'there is no run "{run_id}" in {self.database.name}')
+
+    def run_with_key(self, key: str) -> StoredRun | None:
+        return next(iter(self.runs("key = ?", [key])), None)
+
+    def runs_with_status(self, status: str) -> list[StoredRun]:
+        """Return the runs with a status other than `succeeded`, oldest first."""
+        return self.runs(f"{_UNFINISHED} = ? ORDER BY number", [status])
+
+    def count_by_status(self) -> dict[str, int]:
+        counts: dict[str, int] = dict(
+            self.database.query("SELECT status, count(*) FROM runs WHERE status != 'succeeded' GROUP BY status")
+        )
+        [(total,)] = self.database.query("SELECT count(*) FROM runs")
+        return {"succeeded": total - sum(counts.values()), **counts}
+
+    def records(self, header: Header) -> list[AnyRecord]:
+        blobs = BlobReader(self.database)
+        rows = self.database.query("SELECT records FROM records WHERE run = ? ORDER BY position", [header.number])
+        return [blobs.fetch_in(record) for (data,) in rows for record in _decode_records(data)]
+
+    def last_run_number(self) -> int:
+        return int(self.database.query("SELECT coalesce(max(number), 0) FROM runs")[0][0])
+
+    def next_wake(self) -> float | None:
+        wake: float | None = self.database.query("SELECT min(wake) FROM runs WHERE wake IS NOT NULL")[0][0]
+        return wake
+
+    def due(self, now: float, limit: int) -> list[str]:
+        """Return the ids of parked runs that have something to do by now."""
+        rows = self.database.query("SELECT id FROM runs WHERE wake IS NOT NULL AND wake <= ? LIMIT ?", [now, limit])
+        return [run_id for (run_id,) in rows]
+
+    def questions(self, where: str = "1 = 1", parameters: Sequence[Any] = ()) -> list[Question]:
+        rows = self.database.query(f"SELECT question FROM questions WHERE {where} ORDER BY asked, id", parameters)
+        return [msgspec.msgpack.decode(data, type=Question) for (data,) in rows]
+
+    # Revisions.
+
+    def changes(self) -> list[Change]:
+        rows = self.database.query("SELECT change FROM revisions ORDER BY number")
+        return [msgspec.json.decode(data, type=Change) for (data,) in rows]
+
+    def revision(self, number: int) -> Revision:
+        rows = self.database.query("SELECT revision FROM revisions WHERE number = ?", [number])
+        if not rows:
+            raise NotFound(f"there is no revision {number}")
+        return msgspec.json.decode(rows[0][0], type=Revision)
+
+    def bundle(self, digest: str) -> Bundle | None:
+        rows = self.database.query("SELECT bundle FROM bundles WHERE digest = ?", [digest])
+        return msgspec.msgpack.decode(rows[0][0], type=Bundle) if rows else None
+
+    def note(self, name: str) -> Any:
+        rows = self.database.query("SELECT note FROM notes WHERE name = ?", [name])
+        return msgspec.json.decode(rows[0][0]) if rows else None

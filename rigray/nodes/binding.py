@@ -1,0 +1,153 @@
+"""Calls a user's function with a value: converts the input to its annotated types, and its result to a value."""
+
+from __future__ import annotations
+
+import asyncio
+import contextvars
+import functools
+import inspect
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import msgspec
+
+from rigray.errors import StepError
+from rigray.spec.callables import read_signature
+from rigray.spec.values import Unstorable, Value, decode, to_value, within_limit
+
+_PLAIN = (int, str, bool)
+_decode_fields = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
+# Pools bound the work, so this only has to be large. Its threads start when they are needed.
+_threads = ThreadPoolExecutor(max_workers=100_000, thread_name_prefix="rigray-step")
+
+
+async def in_thread(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    """Call a blocking function. A thread cannot be stopped, so if cancelled this still waits for it."""
+    call = functools.partial(contextvars.copy_context().run, _without_stop_iteration, function, *args, **kwargs)
+    future = asyncio.get_running_loop().run_in_executor(_threads, call)
+    cancelled = False
+    while not future.done():
+        try:
+            await asyncio.wait([future])
+        except asyncio.CancelledError:
+            cancelled = True
+    if cancelled and (task := asyncio.current_task()):
+        task.cancel()  # takes effect at the next await, after the result has been dealt with
+    return future.result()
+
+
+def _without_stop_iteration(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    try:
+        return function(*args, **kwargs)
+    except StopIteration as error:  # which a future cannot carry
+        raise RuntimeError("the function raised StopIteration") from error
+
+
+class Converter:
+    """Turns values into one annotated type, and objects of that type into values."""
+
+    def __init__(self, hint: Any, name: str) -> None:
+        self._hint = hint
+        self._name = name
+
+    @functools.cached_property
+    def _adapter(self) -> Any:
+        import pydantic
+
+        return pydantic.TypeAdapter(self._hint)
+
+    def prepare(self) -> None:
+        """Build the validator now, so that the first step does not wait for it."""
+        if self._hint is not Any and self._hint not in _PLAIN:
+            self._adapter  # noqa: B018
+
+    def load(self, value: Value) -> Any:
+        if self._hint is Any:
+            return decode(value)
+        if self._hint in _PLAIN and type(data := decode(value)) is self._hint:
+            return data
+        try:
+            return self._adapter.validate_json(value)
+        except ValueError as error:
+            raise StepError(self._describe(error), "bad_input", final=True) from None
+
+    def dump(self, data: Any) -> Value:
+        try:
+            if self._hint is Any or (type(data) is self._hint and self._hint in _PLAIN):
+                return to_value(data, self._name)
+            return within_limit(to_value(self._adapter.validate_python(data), self._name), self._name)
+        except Unstorable as error:
+            raise StepError(str(error), "bad_value", final=True) from None
+        except ValueError as error:
+            raise StepError(self._describe(error), "bad_output") from None
+
+    def _describe(self, error: Any) -> str:
+        found = []
+        for problem in error.errors()[:5]:
+            path = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in problem["loc"])
+            got = "" if problem["type"] == "missing" else f", got {problem['input']!r:.80}"
+            found.append(f"{self._name}{path}: {problem['msg']}{got}")
+        return "; ".join(found)
+
+
+class Binding:
+    """A callable, with what it takes to call it on a value."""
+
+    def __init__(self, target: Any, hints: dict[str, Any] | None = None, fixed: dict[str, Any] | None = None) -> None:
+        self.target = functools.partial(target, **fixed) if fixed else target
+        signature = read_signature(self.target, hints)
+        self.is_async = signature.is_async
+        self.takes_context = signature.context is not None
+        self._signature = signature
+        self._loaders = {p.name: Converter(signature.hints.get(p.name, Any), p.name) for p in signature.parameters}
+        self._required = [p.name for p in signature.parameters if p.default is p.empty]
+        self._result = Converter(signature.hints.get("return", Any), "output")
+        for converter in (*self._loaders.values(), self._result):
+            converter.prepare()
+        self.dump = self._result.dump
+        self._first = signature.parameters[0] if signature.parameters else None
+        self._is_single = len(signature.parameters) == 1 and not signature.takes_any_keyword
+
+    def arguments(self, value: Value, context: Any) -> tuple[tuple[Any, ...], dict[str, Any]]:
+        keywords = {self._signature.context: context} if self._signature.context else {}
+        first = self._first
+        if self._is_single or (first is not None and self._goes_whole(value)):
+            assert first is not None
+            argument = self._loaders[first.name].load(value)
+            if first.kind is first.POSITIONAL_ONLY:
+                return (argument,), keywords
+            keywords[first.name] = argument
+        elif first is not None or self._signature.takes_any_keyword:
+            keywords.update(self.by_name(value))
+        return (), keywords
+
+    def _goes_whole(self, value: Value) -> bool:
+        """A function whose other parameters have defaults takes, as its first, a value that does not name it."""
+        assert self._first is not None
+        if self._required != [self._first.name]:
+            return not self._required and not value.startswith(b"{")
+        return not value.startswith(b"{") or self._first.name not in _decode_fields(value)
+
+    def by_name(self, value: Value) -> dict[str, Any]:
+        """Bind the fields of a dict to the parameters of the same names."""
+        if not value.startswith(b"{"):
+            got = value[:80].decode(errors="ignore")
+            message = f"the function takes {', '.join(self._loaders)} from a dict, and got {got}"
+            raise StepError(message, "bad_input", final=True)
+        fields = _decode_fields(value)
+        if missing := [name for name in self._required if name not in fields]:
+            message = f"the input has no {', '.join(missing)}; it has {', '.join(list(fields)[:20]) or 'no fields'}"
+            raise StepError(message, "bad_input", final=True)
+        bound = {name: loader.load(bytes(fields[name])) for name, loader in self._loaders.items() if name in fields}
+        if self._signature.takes_any_keyword:
+            taken = {*bound, self._signature.context}
+            bound.update((name, decode(raw)) for name, raw in fields.items() if name not in taken)
+        return bound
+
+    async def __call__(self, value: Value, context: Any) -> Value:
+        args, kwargs = self.arguments(value, context)
+        if self.is_async:
+            return self.dump(await self.target(*args, **kwargs))
+        result = await in_thread(self.target, *args, **kwargs)
+        return self.dump(await result if inspect.isawaitable(result) else result)

@@ -1,0 +1,300 @@
+"""The `Context`: what a step can ask of rigray while it runs."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import inspect
+import time
+from collections import Counter
+from collections.abc import AsyncIterator, Awaitable, Callable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Protocol
+
+from rigray.errors import CallFailed, Diverged, Failure, StepError
+from rigray.nodes.binding import in_thread
+from rigray.nodes.failures import describe
+from rigray.nodes.setup import NodeSetup
+from rigray.spec.messages import (
+    ASK,
+    CHILD,
+    ONCE,
+    PERMIT,
+    SPOKE,
+    WAIT,
+    WAKE,
+    Answer,
+    Call,
+    Progress,
+    Report,
+    Usage,
+    Work,
+)
+from rigray.spec.units import parse_duration
+from rigray.spec.values import NULL, Unstorable, Value, decode, digest, encode, to_value
+
+if TYPE_CHECKING:
+    from rigray.spec.expressions import Template
+
+_REPLAY_PATIENCE_S = 0.25
+"""How long a new `once` call lets the step's other tasks reach their recorded ones before it counts as diverged."""
+
+
+class Channel(Protocol):
+    """A step's line to the scheduler."""
+
+    def request(self, call: Call) -> Awaitable[Answer]: ...
+    def report(self, report: Report) -> None: ...
+    def progress(self, progress: Progress) -> None: ...
+
+
+@dataclass
+class CallNotes:
+    """What a journaled call says about itself as it goes, for budgets and the audit trail."""
+
+    usage: Usage | None = None
+    detail: Any = None
+
+
+class UnclearOutcome(StepError):
+    """Raised inside a `once` call that may or may not have taken effect. The run then waits for an operator."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__(message, "outcome_unknown", final=True)
+
+
+class Context:
+    """Given to a node's function if it has a parameter named `ctx`, or annotated `rigray.Context`.
+
+    Calls made through it are journaled: a step that runs again starts from the top and gets the recorded answers.
+    In a function that is not `async`, the same methods block instead of being awaited.
+    """
+
+    route: str | None = None
+    """Set by a routing node to the one of its routes that is taken."""
+
+    def __init__(self, work: Work, setup: NodeSetup, channel: Channel) -> None:
+        self.run_id = work.run
+        self.node = setup.node
+        self.step = work.step
+        self.attempt = work.attempt
+        self.setup = setup
+        self._work = work
+        self._channel = channel
+        self._recorded = dict(work.recorded or {})
+        self._occurrences: Counter[str] = Counter()
+        self._scope: dict[str, Any] | None = None
+        self.made_requests = False
+        self.emitted: list[Value] = []
+        self.halted: Failure | None = None
+        """An error that fails the attempt even if the step catches it."""
+
+    @property
+    def idempotency_key(self) -> str:
+        """The same for every attempt of this step, and for no other step."""
+        return f"{self.run_id}-{digest(self.step.encode(), 12)}"
+
+    async def call(self, spoke: str, value: Any = None) -> Any:
+        """Run a node to which this one has a call edge, and return its output. Raises `CallFailed`."""
+        return decode(await self._through_scheduler(SPOKE, spoke, _argument(value)))
+
+    async def call_child(self, value: Any) -> Any:
+        """Run the topology that this node includes, and return its output."""
+        return decode(await self._through_scheduler(CHILD, CHILD, _argument(value)))
+
+    async def ask(self, prompt: str, schema: Any = None, *, deadline: str | float | None = None) -> Any:
+        """Ask a person, and return the answer. The run is parked, and holds nothing, until `app.answer`."""
+        from rigray.spec.schemas import expand_schema
+
+        question = {
+            "prompt": str(prompt),
+            "schema": None if schema is None else expand_schema(schema),
+            "deadline_s": None if deadline is None else parse_duration(deadline),
+        }
+        return decode(await self._through_scheduler(ASK, ASK, _argument(question)))
+
+    async def once(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        """Call a function whose effect must never happen twice, and return its result as JSON data.
+
+        The call is known by the function's name and its arguments, which must be JSON data too.
+        """
+        name = getattr(function, "__name__", type(function).__name__)
+
+        async def perform(notes: CallNotes) -> Any:
+            try:
+                if inspect.iscoroutinefunction(function):
+                    return await function(*args, **kwargs)
+                result = await in_thread(function, *args, **kwargs)
+                return await result if inspect.isawaitable(result) else result
+            except (TimeoutError, ConnectionResetError) as error:
+                raise UnclearOutcome(f"it ended with {error!r}") from error
+
+        return await self.journaled(ONCE, name, [args, kwargs], perform, once=True)
+
+    def emit(self, type: str, payload: Any = None, *, to: str | None = None) -> None:
+        """Publish an event, to the sink named `to` or to those that take its type, if this attempt succeeds."""
+        self.emitted.append(_argument({"type": type, "payload": payload, "to": to}))
+
+    @contextlib.asynccontextmanager
+    async def waiting(self) -> AsyncIterator[None]:
+        """Wait for something slow, inside this block, without holding a pool slot or spending the timeout."""
+        key = self._key(WAIT, NULL)
+        self.made_requests = True
+        resumed = self._channel.request(Call(self.run_id, self.step, self.attempt, key, WAIT, WAIT, NULL))
+        try:
+            yield
+        finally:
+            if not self.halted:
+                self._channel.request(Call(self.run_id, self.step, self.attempt, f"{key}!", WAKE, key, NULL))
+                await resumed
+
+    async def journaled(
+        self,
+        kind: str,
+        target: str,
+        arguments: Any,
+        perform: Callable[[CallNotes], Awaitable[Any]],
+        *,
+        once: bool = False,
+    ) -> Any:
+        """Make a call unless its answer is on record, and record how it ends. Model and tool calls are built on this.
+
+        With `once`, the intent is committed first, and `perform` raises `UnclearOutcome` if in doubt.
+        """
+        argument = _argument(arguments)
+        key = self._key(target, argument)
+        if answer := self._recorded.pop(key, None):
+            if answer.failure:
+                raise StepError.from_failure(answer.failure)
+            return decode(answer.value)
+        if once:
+            await self._check_not_diverged(target)
+            await self._request(key, ONCE, target, argument)
+        notes, started = CallNotes(), time.perf_counter()
+        try:
+            value = _result(await perform(notes), target, once=once)
+        except UnclearOutcome as error:
+            self.halted = error.failure
+            raise
+        except Exception as error:
+            self._report(key, kind, target, NULL, describe(error), started, notes)
+            raise
+        self._report(key, kind, target, value, None, started, notes)
+        return decode(value)
+
+    def note(self, kind: str, target: str, detail: Any = None, failure: Failure | None = None) -> None:
+        """Put something on the run's record that is never replayed, such as a refused call."""
+        self._report("", kind, target, NULL, failure, time.perf_counter(), CallNotes(detail=detail), replay=False)
+
+    async def permit(self, name: str, amount: int = 1) -> None:
+        """Wait for room under a rate limit of the whole deployment. A name that begins `tool:` also spends budget."""
+        answer = await self._request(self._key(PERMIT, NULL), PERMIT, name, encode(amount))
+        await asyncio.sleep(decode(answer))
+
+    def stream(self, text: str, *, kind: str = "token") -> None:
+        """Send provisional text to whoever reads `run.stream()`. It is not journaled."""
+        self._channel.progress(Progress(self.run_id, self.node, self.step, kind, text))
+
+    def render(self, template: Template, value: Any = None, **names: Any) -> Any:
+        """Render one of the node's templates, for a step whose input is `value`."""
+        from rigray.spec.expressions import open_scope
+
+        if self._scope is None:
+            self._scope = open_scope(self._work.scope or {})
+        return template.render({**self._scope, "value": value, **names})
+
+    def _key(self, target: str, argument: Value) -> str:
+        if self.halted:
+            raise StepError.from_failure(self.halted)
+        name = f"{target}:{digest(decode(argument), 12)}"
+        self._occurrences[name] += 1
+        return f"{name}:{self._occurrences[name]}"
+
+    async def _through_scheduler(self, kind: str, target: str, argument: Value) -> Value:
+        key = self._key(target, argument)
+        if answer := self._recorded.pop(key, None):
+            if answer.failure:
+                raise CallFailed.from_failure(answer.failure)
+            return answer.value
+        return await self._request(key, kind, target, argument)
+
+    async def _request(self, key: str, kind: str, target: str, argument: Value) -> Value:
+        self.made_requests = True
+        answer = await self._channel.request(Call(self.run_id, self.step, self.attempt, key, kind, target, argument))
+        if answer.failure:
+            raise CallFailed.from_failure(answer.failure)
+        return answer.value
+
+    def _report(
+        self,
+        key: str,
+        kind: str,
+        target: str,
+        value: Value,
+        failure: Failure | None,
+        started: float,
+        notes: CallNotes,
+        *,
+        replay: bool = True,
+    ) -> None:
+        detail = None if notes.detail is None else to_value(notes.detail, "detail")
+        elapsed_s = time.perf_counter() - started
+        self._channel.report(
+            Report(
+                self.run_id, self.step, self.attempt, key, kind, target,
+                value, failure, elapsed_s, notes.usage, detail, replay,
+            )
+        )  # fmt: skip
+
+    async def _check_not_diverged(self, target: str) -> None:
+        def skipped() -> list[str]:
+            return [
+                key.rsplit(":", 2)[0] for key, answer in self._recorded.items() if answer.once and not answer.failure
+            ]
+
+        if skipped():
+            await asyncio.sleep(_REPLAY_PATIENCE_S)
+        if made := skipped():
+            message = (
+                f'an earlier attempt made a once call to "{made[0]}", and this one makes a different call, to '
+                f'"{target}". Up to such a call, a step must do the same each time it runs'
+            )
+            error = Diverged(message, "diverged", final=True)
+            self.halted = error.failure
+            raise error
+
+
+def _argument(data: Any) -> Value:
+    try:
+        return to_value(data, "the call's argument")
+    except Unstorable as error:
+        raise StepError(str(error), "bad_value", final=True) from None
+
+
+def _result(data: Any, target: str, *, once: bool) -> Value:
+    try:
+        return to_value(data, f'the result of "{target}"')
+    except Unstorable as error:
+        raise UnclearOutcome(str(error)) if once else StepError(str(error), "bad_value", final=True) from None
+
+
+class BlockingContext:
+    """A `Context` for a function that runs in a thread: each method runs on the worker's event loop, and blocks."""
+
+    def __init__(self, target: Any, loop: asyncio.AbstractEventLoop) -> None:
+        self._target = target
+        self._loop = loop
+
+    def __getattr__(self, name: str) -> Any:
+        attribute = getattr(self._target, name)
+        if not inspect.ismethod(attribute):
+            return attribute
+
+        async def on_loop(*args: Any, **kwargs: Any) -> Any:
+            result = attribute(*args, **kwargs)
+            if inspect.isawaitable(result):
+                return await result
+            # A handle such as ctx.memory(name) has methods to be awaited too.
+            return BlockingContext(result, self._loop) if type(result).__module__.startswith("rigray.") else result
+
+        return lambda *args, **kwargs: asyncio.run_coroutine_threadsafe(on_loop(*args, **kwargs), self._loop).result()

@@ -1,0 +1,147 @@
+"""The requests that a caller can make of a scheduler, apart from submitting runs and waiting for them."""
+
+from __future__ import annotations
+
+import asyncio
+import functools
+import inspect
+import time
+import typing
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import msgspec
+from msgspec.structs import replace
+
+from rigray.core.records import Question
+from rigray.core.state import CODE, RUNNING
+from rigray.errors import BadInput, NotFound, RigrayError, StoreError
+from rigray.journal import history
+from rigray.journal.writer import Superseded
+from rigray.runtime import status
+from rigray.runtime.callers import Caller
+from rigray.spec.messages import Reply, Request
+from rigray.spec.reports import Applied, Status
+from rigray.spec.revision import Bundle, Change, Package, Revision
+from rigray.spec.values import decode
+
+if TYPE_CHECKING:
+    from rigray.runtime.scheduler import Scheduler
+
+
+@functools.cache
+def _parameter_types(function: Callable[..., Any]) -> dict[str, Any]:
+    return typing.get_type_hints(function)
+
+
+class Control:
+    """Each `on_NAME` method is a request. It sees an up-to-date journal, and is answered after its own commit."""
+
+    def __init__(self, scheduler: Scheduler) -> None:
+        self._scheduler = scheduler
+        self._engine = scheduler.engine
+        self._journal = scheduler.journal
+
+    async def serve(self, caller: Caller, request: Request) -> None:
+        scheduler = self._scheduler
+        scheduler.tick()
+        try:
+            parts = (self, *scheduler.extensions)
+            method = next(filter(None, (getattr(part, f"on_{request.method}", None) for part in parts)), None)
+            if method is None:
+                raise NotFound(f'this deployment does not know the request "{request.method}". Is it an older rigray?')
+            types = _parameter_types(method.__func__)
+            try:
+                arguments = {name: msgspec.convert(part, types[name]) for name, part in request.arguments.items()}
+            except msgspec.ValidationError as error:
+                raise BadInput(f"{request.method}: {error}") from None
+            result = method(**arguments, **({"caller": caller} if "caller" in types else {}))
+            reply = Reply(request.ticket, msgspec.json.encode(await result if inspect.isawaitable(result) else result))
+        except (StoreError, Superseded) as error:
+            caller.link.send([Reply(request.ticket, None, error.to_failure())])
+            raise
+        except RigrayError as error:
+            reply = Reply(request.ticket, None, scheduler.scrubber.failure(error.to_failure()))
+        scheduler.callers.post(caller, reply)
+        scheduler.stir()
+
+    def on_status(self) -> Status:
+        return status.snapshot(self._scheduler)
+
+    def on_listen(self, caller: Caller) -> None:
+        """Send this caller what nodes print."""
+        caller.wants_prints = True
+
+    async def on_shutdown(self, drain_s: float) -> None:
+        """Take no more runs, let running steps finish, and leave the rest to resume."""
+        await asyncio.gather(*(extension.shutting_down() for extension in self._scheduler.extensions))
+        self._engine.draining = True
+        give_up = time.monotonic() + drain_s
+        workers = self._engine.workers
+        while time.monotonic() < give_up and any(s.state is RUNNING for w in workers.values() for s in w.steps):
+            await asyncio.sleep(0.01)
+        self._scheduler.tick()
+        self._scheduler.end(None)
+
+    # Revisions.
+
+    def on_revision(self, number: int | None = None) -> tuple[int, Revision]:
+        catalog = self._engine.catalog
+        return (catalog.number, catalog.current) if number is None else (number, self._journal.revision(number))
+
+    def on_bundles(self, digests: list[str]) -> dict[str, Bundle]:
+        return {digest: bundle for digest in digests if (bundle := self._journal.bundle(digest))}
+
+    def on_changes(self) -> list[Change]:
+        return self._scheduler.store.changes
+
+    async def on_edit(self, package: Package, change: Change, expect: int, withdraw: list[str]) -> Applied:
+        return await self._scheduler.revisions.edit(package, change, expect, withdraw)
+
+    async def on_apply(
+        self, package: Package, change: Change, expect: int | None, force: bool, dry_run: bool
+    ) -> Applied:
+        applied = await self._scheduler.revisions.replace_graph(package, change, expect, force=force, dry_run=dry_run)
+        resumed, self._scheduler.resumed = self._scheduler.resumed, 0
+        return replace(applied, resumed=resumed)
+
+    async def on_rollback(self, change: Change, to: int | None) -> Applied:
+        return await self._scheduler.revisions.rollback(change, to)
+
+    # Runs.
+
+    def on_run(self, run_id: str) -> history.RunInfo:
+        return history.run_info(self._journal, run_id)
+
+    def on_run_detail(self, run_id: str) -> history.RunDetail:
+        return history.run_detail(self._journal, run_id)
+
+    def on_runs(self, status: str | None, limit: int, before: str | None) -> list[history.RunInfo]:
+        return history.list_runs(self._journal, status, limit, before)
+
+    def on_cancel(self, run_id: str) -> bool:
+        return self._scheduler.cancel(run_id)
+
+    def on_pending(self, run_id: str | None) -> list[Question]:
+        return self._journal.questions("root = ?", [run_id]) if run_id else self._journal.questions()
+
+    def on_answer(self, question_id: str, value: bytes | None) -> None:
+        """Answer a question, or with None have its call made again."""
+        question = next(iter(self._journal.questions("id = ?", [question_id])), None)
+        if question is None:
+            raise NotFound(
+                f'no question "{question_id}" is pending: it may have been answered, or its run may have ended'
+            )
+        if question.kind == (CODE if value is not None else "question"):
+            raise BadInput(f'"{question_id}" can only be {"answered" if value is None else "retried"}')
+        if value is not None and question.schema is not None:
+            from rigray.spec.schemas import SchemaCheck
+
+            if problem := SchemaCheck(decode(question.schema)).problem(decode(value), "answer"):
+                raise BadInput(problem)
+        run = self._scheduler.store.wake(self._journal.require_run(question.run_id))
+        step = run.steps.get(question.step)
+        if step is None or question.call not in (step.calls or ()):
+            raise NotFound(f'the run no longer waits for question "{question_id}"')
+        self._scheduler.stir()
+        self._engine.steps.calls.settle(step, question.call, value and self._scheduler.scrubber.value(value))

@@ -1,0 +1,102 @@
+"""Starts a Ray of our own that listens on loopback and contacts nobody.
+
+Ray has no public switch for that: its head asks the cloud metadata addresses who hosts it, and it listens on the
+LAN address. So this module, and no other, reaches for private names. If one moves, starting fails rather than leaks.
+"""
+
+from __future__ import annotations
+
+import atexit
+import contextlib
+import logging
+import os
+import secrets
+import shutil
+import signal
+import tempfile
+import threading
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import ray
+from ray._private import ray_constants, services
+from ray._private.accelerators import tpu
+from ray._private.node import Node
+
+from rigray.errors import DeployFailed
+
+_OBJECT_STORE_BYTES = 200 * 2**20
+"""Only code passes through Ray's object store."""
+
+
+def _nothing(*arguments: Any, **keywords: Any) -> None:
+    pass
+
+
+def _polled(get_node: Any) -> Any:
+    """Ray waits for its raylet in whole seconds. This asks first whether it is there."""
+
+    def get_node_soon(gcs_address: str, node_id: str) -> Any:
+        client, give_up = ray._raylet.GcsClient(address=gcs_address), time.monotonic() + 5
+        while not client.get_all_node_info(timeout=1) and time.monotonic() < give_up:
+            time.sleep(0.01)
+        return get_node(gcs_address, node_id)
+
+    return get_node_soon
+
+
+def replacements() -> list[tuple[Any, str, Any]]:
+    return [
+        (Node, "start_api_server", _nothing),  # the process that contacts the metadata addresses and the usage host
+        (tpu, "_get_tpu_metadata", _nothing),
+        (ray_constants, "ENABLE_RAY_CLUSTER", False),  # makes the node's address 127.0.0.1
+        (ray_constants, "RAY_ENABLE_UV_RUN_RUNTIME_ENV", False),  # else `uv run` gives workers a new environment
+        (Node, "start_monitor", _nothing),  # the autoscaler
+        (Node, "start_log_monitor", _nothing),  # what nodes print comes over the stream
+        (services, "get_node", _polled(services.get_node)),
+    ]
+
+
+@contextlib.contextmanager
+def _replaced() -> Iterator[None]:
+    with contextlib.ExitStack() as undo:
+        try:
+            for owner, name, replacement in replacements():
+                undo.callback(setattr, owner, name, getattr(owner, name))
+                setattr(owner, name, replacement)
+        except AttributeError as error:
+            raise DeployFailed(
+                f"rigray cannot start Ray {ray.__version__} safely ({error}). Install the Ray version that rigray "
+                "asks for, or call ray.init() yourself before deploying."
+            ) from None
+        yield
+
+
+def start() -> None:
+    """Start Ray. It ends with this process."""
+    folder = tempfile.mkdtemp(prefix="rigray-")
+    atexit.register(_stop, folder)
+    token = Path(folder, "token")
+    token.write_text(secrets.token_hex(32))
+    os.environ.update(RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0", RAY_USAGE_STATS_ENABLED="0")
+    if "RAY_AUTH_TOKEN" not in os.environ:
+        os.environ.setdefault("RAY_AUTH_TOKEN_PATH", str(token))
+    on_terminate = signal.getsignal(signal.SIGTERM)
+    with _replaced():
+        ray.init(
+            "local",
+            include_dashboard=False,
+            log_to_driver=False,
+            logging_level=logging.ERROR,
+            object_store_memory=_OBJECT_STORE_BYTES,
+            _temp_dir=folder,
+        )
+    if threading.current_thread() is threading.main_thread() and callable(on_terminate):
+        signal.signal(signal.SIGTERM, on_terminate)  # Ray replaces the program's own handler
+
+
+def _stop(folder: str) -> None:
+    ray.shutdown()
+    shutil.rmtree(folder, ignore_errors=True)

@@ -1,0 +1,41 @@
+"""The file through which processes that share a folder find a deployment's scheduler, without joining its Ray."""
+
+from __future__ import annotations
+
+import os
+import tempfile
+from pathlib import Path
+
+import msgspec
+
+from rigray.runtime.stream import Endpoint
+
+HOME = ".rigray"
+"""The folder, in the working directory, that holds default stores and these files."""
+
+
+def home() -> Path:
+    """Return the folder, creating it for its owner only, and so that git ignores it."""
+    folder = Path(HOME).resolve()
+    if not folder.exists():
+        folder.mkdir(mode=0o700, exist_ok=True)
+        (folder / ".gitignore").write_text("*\n")
+    return folder
+
+
+def endpoint_file(name: str) -> Path:
+    return Path(HOME, f"{name}.endpoint").resolve()
+
+
+def publish(path: Path, endpoint: Endpoint) -> None:
+    if path.parent.is_dir():  # it is not, where the scheduler runs on another machine
+        with tempfile.NamedTemporaryFile(dir=path.parent, delete=False) as file:
+            file.write(msgspec.json.encode(endpoint))
+        os.replace(file.name, path)
+
+
+def read(path: Path) -> Endpoint | None:
+    try:
+        return msgspec.json.decode(path.read_bytes(), type=Endpoint)
+    except FileNotFoundError:
+        return None

@@ -1,0 +1,35 @@
+"""The base of the scheduler's parts that follow what the core does without being needed to run a step."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from rigray.core.board import Commands
+from rigray.spec.revision import Revision
+
+if TYPE_CHECKING:
+    from rigray.runtime.scheduler import Scheduler
+
+EXTENSIONS: tuple[str, ...] = ()
+"""Each is built anew whenever the scheduler starts or reloads."""
+
+
+class Extension:
+    """Its `on_NAME` methods are requests, like those of `Control`. The hooks run in every tick: keep them cheap."""
+
+    def __init__(self, scheduler: Scheduler) -> None:
+        self._scheduler = scheduler
+        self._engine = scheduler.engine
+        self._journal = scheduler.journal
+
+    def serving(self, revision: Revision) -> None:
+        """The scheduler has begun to serve, or a new revision has been committed."""
+
+    def before_commit(self, commands: Commands) -> None:
+        """What is given to `journal.defer` here is committed together with these commands."""
+
+    def committed(self, commands: Commands) -> None:
+        """The commands are on disk, and have been acted on."""
+
+    async def shutting_down(self) -> None:
+        """The deployment is being shut down on purpose, and has not yet stopped taking runs."""

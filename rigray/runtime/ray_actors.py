@@ -1,0 +1,173 @@
+"""The two Ray actors: the scheduler, and the node. Each is a thin shell around code that knows nothing of Ray."""
+
+from __future__ import annotations
+
+import asyncio
+import gc
+import io
+import logging
+import secrets
+import sys
+import threading
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import ray
+
+from rigray.errors import Failure, RigrayError
+from rigray.runtime import endpoints, stream
+from rigray.runtime.links import Link
+from rigray.runtime.loops import LoopThread
+from rigray.runtime.worker import Assignment, Worker
+
+if TYPE_CHECKING:
+    from rigray.runtime.service import Launch
+
+NAMESPACE = "rigray"
+_ORPHAN_CHECK_S = 1.0
+
+
+def find_actor(name: str) -> Any:
+    try:
+        return ray.get_actor(name, namespace=NAMESPACE)
+    except ValueError:
+        return None
+
+
+def _exit() -> None:
+    ray.kill(ray.get_runtime_context().current_actor)
+
+
+def _calm_collector() -> None:
+    """Steps make many short-lived objects. Looking for cycles among them less often saves a tenth of the time."""
+    gc.freeze()
+    gc.set_threshold(20_000, 20, 20)
+
+
+class SchedulerActor:
+    def __init__(self, launch: Launch) -> None:
+        self._launch = launch
+        self._was_restarted = ray.get_runtime_context().was_current_actor_reconstructed
+        self._started = asyncio.run_coroutine_threadsafe(self._start(), LoopThread("rigray-scheduler").loop)
+
+    async def _start(self) -> stream.Endpoint | Failure:
+        from rigray.runtime.ray_host import RayHost
+        from rigray.runtime.service import Service
+
+        launch = self._launch
+        host = RayHost(launch)
+        service = Service(launch, host)
+        host.endpoint, self._server = await stream.listen(
+            ray.util.get_node_ip_address(), secrets.token_urlsafe(32), service.accept
+        )
+        try:
+            if not self._was_restarted:
+                await service.open(serve=False)
+            elif not await service.reopen(serve=True):
+                _exit()
+        except RigrayError as error:
+            return error.to_failure()
+        if launch.endpoint_file:
+            endpoints.publish(path := Path(launch.endpoint_file), host.endpoint)
+            service.on_closed = lambda: path.unlink(missing_ok=True)
+        _calm_collector()
+        self._serving = asyncio.create_task(self._serve(service))
+        return host.endpoint
+
+    async def _serve(self, service: Any) -> None:
+        try:
+            await service.run()
+            await asyncio.sleep(0.05)  # for the last frames to leave
+        except Exception:
+            logging.getLogger("rigray").exception("the scheduler failed")
+        _exit()
+
+    async def endpoint(self) -> stream.Endpoint | Failure:
+        return await asyncio.wrap_future(self._started)
+
+
+class NodeActor:
+    """Starts empty, so that one can be kept warm for whichever node next needs an actor."""
+
+    def __init__(self, scheduler_name: str) -> None:
+        self._scheduler_name = scheduler_name
+        self._worker: Worker | None = None
+        self._attached = threading.Event()
+        self._detached = threading.Event()
+        self._detached.set()
+        threading.Thread(target=self._exit_if_orphaned, daemon=True).start()
+
+    def _exit_if_orphaned(self) -> None:
+        """A scheduler that is restarting keeps its name, so its workers wait for it."""
+        while self._detached.wait():
+            if find_actor(self._scheduler_name) is None:
+                _exit()
+            self._attached.wait(_ORPHAN_CHECK_S)
+
+    async def ready(self, warm: bool) -> None:
+        if warm:
+            import pydantic
+
+            pydantic.TypeAdapter(list[int])
+            __import__("rigray.nodes.function")
+            __import__("rigray.spec.expressions")
+
+    async def load(self, assignment: Assignment) -> Failure | None:
+        try:
+            self._worker = worker = Worker(assignment, shared_process=False)
+            sys.stdout = _Forwarded(lambda text: worker.printed(text, stderr=False), 1)
+            sys.stderr = _Forwarded(lambda text: worker.printed(text, stderr=True), 2)
+            await worker.load()
+        except RigrayError as error:
+            return error.to_failure()
+        _calm_collector()
+        return None
+
+    async def worker_id(self) -> tuple[str, str] | None:
+        """Return the id and lane of a worker that has served a scheduler."""
+        worker = self._worker
+        return (worker.assignment.worker, worker.assignment.lane) if worker and worker.link else None
+
+    async def attach(self, endpoint: stream.Endpoint, epoch: int) -> dict[str, str] | None:
+        """Connect to a scheduler, unless a later one has been here. Return the worker's credentials."""
+        worker = self._worker
+        if worker is None or epoch < worker.epoch:
+            return None
+        worker.epoch = epoch
+
+        def connected(link: Link) -> None:
+            worker.attach(link)
+            link.on_close = lambda: self._set_attached(False) if worker.link is link else None
+            self._set_attached(True)
+
+        await stream.connect(endpoint, connected)
+        return worker.assignment.secrets
+
+    def _set_attached(self, attached: bool) -> None:
+        (self._detached if attached else self._attached).clear()
+        (self._attached if attached else self._detached).set()
+
+    async def close(self) -> None:
+        if self._worker:
+            await self._worker.close()
+
+
+class _Forwarded(io.TextIOWrapper):
+    """Stands in for stdout or stderr, and hands whole lines on."""
+
+    def __init__(self, forward: Callable[[str], None], descriptor: int) -> None:
+        super().__init__(io.FileIO(descriptor, "w", closefd=False), encoding="utf-8")
+        self._forward = forward
+        self._partial = threading.local()
+
+    def write(self, text: str) -> int:
+        lines, newline, self._partial.text = (getattr(self._partial, "text", "") + text).rpartition("\n")
+        if newline:
+            self._forward(lines + newline)
+        return len(text)
+
+    def flush(self) -> None:
+        if text := getattr(self._partial, "text", ""):
+            self._partial.text = ""
+            self._forward(text)

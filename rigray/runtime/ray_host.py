@@ -1,0 +1,183 @@
+"""The `ray` host: places, finds and ends node actors. Their steps travel on the stream, not through Ray."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import functools
+import secrets
+from typing import Any
+
+import ray
+from ray.exceptions import RayError
+
+from rigray.errors import DeployFailed, refusal
+from rigray.runtime.ray_actors import NAMESPACE, NodeActor, find_actor
+from rigray.runtime.service import Launch
+from rigray.runtime.stream import Endpoint
+from rigray.runtime.worker import Assignment
+from rigray.spec.revision import Version
+from rigray.spec.secrets import reveal
+from rigray.spec.values import digest
+
+PLACEMENT_TIMEOUT_S = 20.0
+"""How long an actor that reserves resources may wait for them."""
+START_TIMEOUT_S = 600.0
+"""How long an actor may take to start: installing its `runtime_env`, importing its code and building its class."""
+_CLOSE_TIMEOUT_S = 3.0
+_FIRST_SPARE_DELAY_S = 1.0
+"""A short script is over before a spare actor could be of use."""
+_RAY_NAMES = {"cpu": "CPU", "num_cpus": "CPU", "gpu": "GPU", "num_gpus": "GPU"}
+
+
+@functools.cache
+def _node_class() -> Any:
+    return ray.remote(NodeActor)
+
+
+class RayHost:
+    endpoint: Endpoint
+
+    def __init__(self, launch: Launch) -> None:
+        self._launch = launch
+        self._prefix = f"{launch.name}/{digest(launch.store, 8)}/"
+        self._actors: dict[str, tuple[asyncio.Future[tuple[Any, Any]], str]] = {}
+        """By worker id, the actor as it is being created, and its lane."""
+        self._spare: asyncio.Task[Any] | None = None
+        self._spare_timer: asyncio.TimerHandle | None = None
+        self._spare_delay_s = _FIRST_SPARE_DELAY_S
+        self._is_closed = False
+
+    async def _create(self, options: dict[str, Any], *, warm: bool = False) -> tuple[Any, Any]:
+        """Return a new actor, and a reference that is ready when it is."""
+
+        def create() -> tuple[Any, Any]:
+            # Detached, since other actors die with their creator even if it restarts. They exit by themselves.
+            name = self._prefix + secrets.token_hex(6)
+            settings = {"name": name, "namespace": NAMESPACE, "lifetime": "detached", "enable_task_events": False}
+            actor = _node_class().options(**{"num_cpus": 0, **settings, **options}).remote(self._launch.name)
+            return actor, actor.ready.remote(warm)
+
+        return await asyncio.to_thread(create)
+
+    async def start(self, assignment: Assignment, epoch: int) -> None:
+        version = assignment.version
+        timeout_s = self._launch.start_timeout_s
+        options = _options(version, assignment.secrets)
+        subject = f'node "{version.node}"'
+        if version.resources and timeout_s is None:
+            await asyncio.to_thread(_check_fit, version)
+        is_replica = any(lane == assignment.lane for _, lane in self._actors.values())
+        if self._spare is not None and not options and not is_replica:
+            creating, self._spare = self._spare, None
+        else:
+            options |= {"scheduling_strategy": "SPREAD"} if is_replica else {}
+            creating = asyncio.create_task(self._create(options))
+        self._actors[assignment.worker] = (creating, assignment.lane)
+        waiting_for = (
+            f"was not given {version.resources}; other actors may hold them" if version.resources else "got no actor"
+        )
+        try:
+            actor, ready = await asyncio.shield(creating)
+            placement_s = PLACEMENT_TIMEOUT_S if version.resources and not version.runtime_env else START_TIMEOUT_S
+            await asyncio.wait_for(ready, waited_s := timeout_s or placement_s)
+            waiting_for = "did not finish loading"
+            failure = await asyncio.wait_for(actor.load.remote(assignment), waited_s := timeout_s or START_TIMEOUT_S)
+        except TimeoutError:
+            raise DeployFailed(
+                f"after {waited_s:g} s, {subject} {waiting_for}. To wait longer, deploy with start_timeout"
+            ) from None
+        except (RayError, ValueError, TypeError, RuntimeError) as error:
+            raise DeployFailed(f"{subject} cannot start: {error}") from None
+        if failure:
+            raise refusal(failure)
+        await self.reattach(assignment.worker, epoch)
+
+    async def survivors(self) -> list[str]:
+        """Find this store's actors. Those that hold no worker, such as a spare, are ended."""
+
+        def find() -> list[Any]:
+            listed = ray.util.list_named_actors(all_namespaces=True)
+            names = [entry["name"] for entry in listed if entry["namespace"] == NAMESPACE]
+            return [actor for name in names if name.startswith(self._prefix) and (actor := find_actor(name))]
+
+        async def identify(actor: Any) -> None:
+            worker = None
+            with contextlib.suppress(RayError, TimeoutError):
+                worker = await asyncio.wait_for(actor.worker_id.remote(), _CLOSE_TIMEOUT_S)
+            if worker is None:
+                await asyncio.to_thread(ray.kill, actor)
+            else:
+                found: asyncio.Future[tuple[Any, Any]] = asyncio.Future()
+                found.set_result((actor, None))
+                self._actors[worker[0]] = (found, worker[1])
+
+        self._actors, self._spare = {}, None
+        await asyncio.gather(*map(identify, await asyncio.to_thread(find)))
+        return list(self._actors)
+
+    async def reattach(self, worker: str, epoch: int) -> dict[str, str]:
+        try:
+            actor, _ = await self._actors[worker][0]
+            given: dict[str, str] | None = await actor.attach.remote(self.endpoint, epoch)
+        except (RayError, KeyError) as error:
+            raise DeployFailed(f"an actor could not reach the scheduler at {self.endpoint.url}: {error}") from None
+        if given is None:
+            raise DeployFailed("an actor belongs to a later scheduler")
+        return given
+
+    async def stop(self, worker: str, *, force: bool) -> None:
+        if entry := self._actors.pop(worker, None):
+            await asyncio.shield(self._end(entry[0], force=force))
+
+    async def _end(self, creating: asyncio.Future[tuple[Any, Any]], *, force: bool) -> None:
+        with contextlib.suppress(RayError, ValueError, TypeError, RuntimeError):
+            actor, _ = await creating
+            with contextlib.suppress(RayError, TimeoutError):
+                if not force:
+                    await asyncio.wait_for(actor.close.remote(), _CLOSE_TIMEOUT_S)
+            await asyncio.to_thread(ray.kill, actor)
+
+    def settled(self) -> None:
+        """Keep one empty actor warm, so that a swap or a replacement need not wait for a process to start."""
+
+        def make_spare() -> None:
+            self._spare_timer = None
+            if self._spare is None and not self._is_closed:
+                self._spare = asyncio.create_task(self._create({}, warm=True))
+
+        if self._spare is None and self._spare_timer is None:
+            self._spare_timer = asyncio.get_running_loop().call_later(self._spare_delay_s, make_spare)
+            self._spare_delay_s = 0.05
+
+    async def close(self) -> None:
+        self._is_closed = True
+        spare = [self._end(self._spare, force=True)] if self._spare else []
+        await asyncio.gather(*spare, *(self.stop(worker, force=False) for worker in list(self._actors)))
+
+
+def _amounts(version: Version) -> dict[str, float]:
+    return {_RAY_NAMES.get(name.lower(), name): amount for name, amount in version.resources.items()}
+
+
+def _options(version: Version, given: dict[str, str]) -> dict[str, Any]:
+    custom = _amounts(version)
+    options = {
+        "num_cpus": custom.pop("CPU", None),
+        "num_gpus": custom.pop("GPU", None),
+        "memory": custom.pop("memory", None),
+        "resources": custom,
+        "runtime_env": reveal(version.runtime_env, given),
+    }
+    return {name: setting for name, setting in options.items() if setting}
+
+
+def _check_fit(version: Version) -> None:
+    wanted = _amounts(version)
+    machines = [node["Resources"] for node in ray.nodes() if node["Alive"]]
+    if not any(all(machine.get(name, 0) >= amount for name, amount in wanted.items()) for machine in machines):
+        asked = ", ".join(f"{amount:g} {name}" for name, amount in wanted.items())
+        raise DeployFailed(
+            f'node "{version.node}" asks for {asked}, and no machine in the cluster has that. '
+            "If the cluster adds machines on demand, deploy with start_timeout to wait for one."
+        )

@@ -1,0 +1,156 @@
+"""Brings what is stored into the core: revisions, unfinished runs at start, and parked runs when they are needed."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+from rigray.core.board import Commands
+from rigray.core.engine import FINISHED
+from rigray.core.state import CODE, Run
+from rigray.journal.reader import StoredRun
+from rigray.spec.values import decode, encode, join_list
+
+if TYPE_CHECKING:
+    from rigray.runtime.scheduler import Scheduler
+
+_WAKE_BATCH = 500
+MAX_HISTORY_TURNS = 200
+
+
+class Stored:
+    def __init__(self, scheduler: Scheduler) -> None:
+        self._scheduler = scheduler
+        self._engine = scheduler.engine
+        self._journal = scheduler.journal
+        self.changes = self._journal.changes()
+        self.next_wake = self._journal.next_wake() or math.inf
+        self._has_broken = bool(self._journal.database.query("SELECT 1 FROM questions WHERE kind = ? LIMIT 1", [CODE]))
+        self._sessions_to_look_at: set[str] = set()
+
+    def load_unfinished(self) -> list[Run]:
+        """Load the current revision, and the runs that were active. They are not yet set going."""
+        for change in self.changes:
+            self._engine.catalog.note(change)
+        if self.changes:
+            self._engine.revision_committed(self.changes[-1], self._journal.revision(self.changes[-1].number))
+        queued = self._journal.database.query(
+            "SELECT DISTINCT session FROM runs WHERE status != 'succeeded' AND status = 'queued'"
+        )
+        self._sessions_to_look_at.update(session for (session,) in queued)
+        return [run for stored in self._journal.runs_with_status("running") for run in self._load(stored)]
+
+    def learn(self, number: int) -> None:
+        """Make a revision known to the core, with those that hold replacements for its withdrawn versions."""
+        catalog = self._engine.catalog
+        if number not in catalog.revisions:
+            for wanted in [number, *(change.number for change in self.changes[number:] if change.withdrawn)]:
+                if wanted not in catalog.revisions:
+                    catalog.learn(wanted, self._journal.revision(wanted))
+
+    def _load(self, stored: StoredRun) -> Iterator[Run]:
+        """Load a run, after any parked ancestors. Yield those that were not in memory."""
+        header = stored.header
+        if header.id in self._engine.runs:
+            return
+        if header.parent and header.parent[0] not in self._engine.runs:
+            parent = self._journal.require_run(header.parent[0])
+            if parent.status == "parked" and not self._has_just_left(parent.header.id):
+                yield from self._load(parent)
+        self.learn(header.revision)
+        yield self._engine.load(header, self._journal.records(header))
+
+    def _has_just_left(self, run_id: str) -> bool:
+        """Say whether a run has ended since the last commit, so that what is stored about it is out of date."""
+        return any(run.id == run_id and run.status != "running" for run in self._engine.out.statuses)
+
+    def wake(self, stored: StoredRun, *, reopen: bool = False) -> Run:
+        """Have a run in memory and going. With `reopen`, one that has failed tries its unfinished steps again."""
+        if run := self._engine.runs.get(stored.header.id):
+            return run
+        self._scheduler.stir()
+        *ancestors, run = self._load(stored)
+        for ancestor in ancestors:
+            self._engine.activate(ancestor)
+        if reopen:
+            self._engine.reopen(run)
+            if run.status == "running" and not run.steps:  # it was cancelled before its turn in its session
+                self._engine.begin(run, self._history(run))
+        else:
+            self._engine.activate(run)
+        return run
+
+    def fetch_children(self) -> None:
+        """Do what the core has asked for child runs that are not in memory."""
+        fetches, self._engine.fetches = self._engine.fetches, []
+        for run_id, purpose in fetches:
+            if self._has_just_left(run_id):
+                if purpose == "reopen":
+                    self._scheduler.after_commit(self._engine.fetches.append, (run_id, purpose), again=True)
+                continue
+            stored = self._journal.require_run(run_id)
+            if purpose == "reopen":
+                self.wake(stored, reopen=True)
+            elif stored.status not in FINISHED:
+                self._engine.cancel(self.wake(stored))
+
+    def wake_due(self) -> None:
+        due = self._journal.due(self._engine.now, _WAKE_BATCH)
+        for run_id in due:
+            if not self._has_just_left(run_id):
+                self.wake(self._journal.require_run(run_id))
+        self.next_wake = math.inf
+        self._scheduler.after_commit(self._find_next_wake)
+
+    def _find_next_wake(self) -> None:
+        self.next_wake = self._journal.next_wake() or math.inf
+
+    def retry_broken(self, lane: str) -> None:
+        """A version has a working actor again: go on with the steps that were parked for the lack of one."""
+
+        def retry() -> None:
+            questions = self._journal.questions("kind = ?", [CODE])
+            self._has_broken = bool(questions)
+            for question in questions:
+                if question.node == self._engine.catalog.lanes[lane].version.node:
+                    run = self.wake(self._journal.require_run(question.run_id))
+                    if (step := run.steps.get(question.step)) and step.open_calls(CODE) and step.lane.workers:
+                        self._engine.steps.calls.settle(step, CODE, None)
+
+        if self._has_broken:
+            self._scheduler.after_commit(retry, again=True)
+
+    def committed(self, commands: Commands) -> None:
+        for run, wake in commands.statuses.items():
+            if wake is not None:
+                self.next_wake = min(self.next_wake, wake)
+            if run.header.session is not None and run.status not in ("running", "parked"):
+                self._sessions_to_look_at.add(run.header.session)
+        if commands.questions:
+            self._has_broken |= any(getattr(question, "kind", None) == CODE for question in commands.questions)
+        while self._sessions_to_look_at and self._scheduler.fleet.is_active:
+            self._next_turn(self._sessions_to_look_at.pop())
+
+    # Sessions: their runs take turns, in the order in which they were accepted.
+
+    def _next_turn(self, session: str) -> None:
+        unfinished = (
+            "session = ? AND status IN ('running', 'parked', 'queued') ORDER BY status = 'queued', number LIMIT 1"
+        )
+        for stored in self._journal.runs(unfinished, [session]):
+            if stored.status == "queued":
+                self._scheduler.stir()
+                for run in self._load(stored):
+                    self._engine.begin(run, self._history(run))
+
+    def _history(self, run: Run) -> bytes | None:
+        """Give a session's latest turns, oldest first, as `{input, output}`."""
+        if run.header.session is None:
+            return None
+        earlier = self._journal.runs(
+            "session = ? AND status = 'succeeded' ORDER BY number DESC LIMIT ?", [run.header.session, MAX_HISTORY_TURNS]
+        )
+        return join_list(
+            encode({"input": decode(turn.header.input), "output": decode(turn.output)}) for turn in reversed(earlier)
+        )

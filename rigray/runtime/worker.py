@@ -1,0 +1,263 @@
+"""A worker: runs the attempts of one node version, and keeps each result until the scheduler has committed it."""
+
+from __future__ import annotations
+
+import asyncio
+import inspect
+import os
+import socket
+from collections import deque
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from rigray.errors import DeployFailed, Failure, StepError
+from rigray.nodes.binding import Binding
+from rigray.nodes.context import BlockingContext, Context
+from rigray.nodes.failures import describe
+from rigray.nodes.setup import NodeSetup
+from rigray.runtime.links import Link
+from rigray.spec import secrets
+from rigray.spec.messages import (
+    STOPPED,
+    Ack,
+    Alive,
+    Answer,
+    Call,
+    Hello,
+    Message,
+    Printed,
+    Progress,
+    Report,
+    Result,
+    Stop,
+    Work,
+)  # fmt: skip
+from rigray.spec.revision import Bundle, Version
+from rigray.spec.values import NULL, Value, join_list, split_list
+
+
+@dataclass(frozen=True)
+class Assignment:
+    """All that a worker is given."""
+
+    worker: str
+    lane: str
+    version: Version
+    bundles: dict[str, Bundle]
+    secrets: dict[str, str]
+
+
+class _Attempt:
+    __slots__ = ("batch", "context", "stopped", "task", "work")
+
+    def __init__(self, work: Work) -> None:
+        self.work = work
+        self.stopped = False
+        self.task: asyncio.Task[None] | None = None
+        """Set once it has begun: a task that is cancelled before then never runs at all."""
+        self.context: Context | None = None
+        self.batch: list[_Attempt] | None = None
+
+
+class Worker:
+    _binding: Binding
+
+    def __init__(self, assignment: Assignment, *, shared_process: bool) -> None:
+        self.assignment = assignment
+        self.epoch = 0
+        self.link: Link | None = None
+        self._setup = NodeSetup(
+            assignment.version, assignment.bundles, assignment.secrets, shared_process=shared_process
+        )
+        self._loop = asyncio.get_running_loop()
+        self._attempts: dict[tuple[str, str], _Attempt] = {}
+        self._tasks: set[asyncio.Task[None]] = set()
+        self._unacknowledged: deque[Result | Report] = deque()
+        self._calls: dict[tuple[str, str, str], tuple[Call, asyncio.Future[Answer]]] = {}
+        self._outbox: list[Message] = []
+        self._values = secrets.Scrubber(assignment.secrets.values()) or None
+        self._texts = secrets.Scrubber([*assignment.secrets.values(), *secrets.in_environment().values()])
+
+    async def load(self) -> None:
+        """Import and build the node's code. Raises `DeployFailed`, with the user's traceback."""
+        try:
+            runner = self._setup.runner_factory()(self._setup)
+            runner = await runner if inspect.isawaitable(runner) else runner
+            self._binding = runner if isinstance(runner, Binding) else Binding(runner)
+        except (Exception, SystemExit) as error:
+            await self._setup.close()
+            failure = self._texts.failure(describe(error))
+            details = f"\n\n{failure.traceback}" if failure.traceback else ""
+            raise DeployFailed(f'node "{self._setup.node}" cannot start: {failure.message}{details}'.rstrip()) from None
+
+    async def close(self) -> None:
+        for attempt in list(self._attempts.values()):
+            self._stop(attempt)
+        await self._setup.close()
+
+    # The scheduler's side.
+
+    def attach(self, link: Link) -> None:
+        """Serve a scheduler, and tell it all that an earlier one may not have committed."""
+        if self.link:
+            self.link.on_messages = lambda messages: None
+            self.link.abort()
+        self.link = link
+        link.on_messages = self._receive
+        attempts = [(a.work.run, a.work.step, a.work.attempt) for a in self._attempts.values() if not a.stopped]
+        attempts += [
+            (m.run, m.step, m.attempt)
+            for m in self._unacknowledged
+            if isinstance(m, Result) and m.failure is not STOPPED
+        ]
+        hello = Hello(self.assignment.worker, self.assignment.lane, attempts, os.getpid(), socket.gethostname())
+        printed, self._outbox = [message for message in self._outbox if isinstance(message, Printed)], []
+        link.send([hello, *printed, *self._unacknowledged, *(call for call, _ in self._calls.values())])
+
+    def _receive(self, messages: Sequence[Work | Stop | Answer | Ack]) -> None:
+        batches: dict[int, list[_Attempt]] = {}
+        for message in messages:
+            if isinstance(message, Work):
+                attempt = self._attempts[message.run, message.step] = _Attempt(message)
+                if message.batch:
+                    attempt.batch = batches.setdefault(message.batch, [])
+                    attempt.batch.append(attempt)
+                else:
+                    self._tasks.add(self._loop.create_task(self._run(attempt)))
+            elif isinstance(message, Ack):
+                for _ in range(message.count):
+                    self._unacknowledged.popleft()
+            elif isinstance(message, Stop):
+                self._send(Alive())
+                if stopped := self._attempts.get((message.run, message.step)):
+                    self._stop(stopped)
+            elif (waiting := self._calls.pop((message.run, message.step, message.call), None)) and not waiting[
+                1
+            ].done():
+                waiting[1].set_result(message)
+        for batch in batches.values():
+            self._tasks.add(self._loop.create_task(self._run_batch(batch)))
+
+    def _stop(self, attempt: _Attempt) -> None:
+        attempt.stopped = True
+        if attempt.context:
+            attempt.context.halted = STOPPED
+            self._cancel_calls(attempt.work)
+        if attempt.batch and not all(other.stopped for other in attempt.batch):
+            self._finish(attempt, NULL, STOPPED)
+        elif attempt.task:
+            attempt.task.cancel()
+
+    def _cancel_calls(self, work: Work) -> None:
+        for key in [
+            key
+            for key, (call, _) in self._calls.items()
+            if key[:2] == (work.run, work.step) and call.attempt == work.attempt
+        ]:
+            self._calls.pop(key)[1].cancel()
+
+    def _send(self, message: Message) -> None:
+        if not self._outbox:
+            self._loop.call_soon(self._flush)
+        self._outbox.append(message)
+
+    def _flush(self) -> None:
+        if self._outbox and self.link:
+            messages, self._outbox = self._outbox, []
+            self.link.send(messages)
+
+    # Attempts.
+
+    async def _run(self, attempt: _Attempt) -> None:
+        task = attempt.task = asyncio.current_task(self._loop)
+        binding, context, given = self._binding, None, None
+        value, failure = NULL, None
+        try:
+            if attempt.stopped:
+                raise asyncio.CancelledError
+            if binding.takes_context:
+                attempt.context = context = Context(attempt.work, self._setup, self)
+                given = context if binding.is_async else BlockingContext(context, self._loop)
+            value = await binding(attempt.work.value, given)
+        except BaseException as error:  # even SystemExit fails its step, and no other
+            failure = STOPPED if attempt.stopped else describe(error)
+        self._tasks.discard(task)
+        if context is not None:
+            if context.halted and context.halted is not STOPPED:
+                failure = context.halted
+            context.halted = STOPPED  # a task that the step left behind can make no more calls
+            if context.made_requests:
+                self._cancel_calls(attempt.work)
+        self._finish(attempt, value, failure)
+
+    async def _run_batch(self, batch: list[_Attempt]) -> None:
+        task = asyncio.current_task()
+        for attempt in batch:
+            attempt.task = task
+        await self._try_together(batch)
+        for attempt in batch:
+            self._finish(attempt, NULL, STOPPED)
+        self._tasks.discard(task)
+
+    async def _try_together(self, attempts: list[_Attempt]) -> None:
+        """Call the function on all the inputs. If that fails, try each half, so that only a bad input fails."""
+        if not (attempts := [attempt for attempt in attempts if not attempt.stopped]):
+            return
+        try:
+            outputs = split_list(await self._binding(join_list(attempt.work.value for attempt in attempts), None))
+            if outputs is None or len(outputs) != len(attempts):
+                got = "no list" if outputs is None else len(outputs)
+                raise StepError(f"a batch of {len(attempts)} inputs needs as many outputs, and got {got}", "bad_batch")
+        except BaseException as error:
+            failure = describe(error)
+        else:
+            for attempt, output in zip(attempts, outputs, strict=True):
+                self._finish(attempt, bytes(output), None)
+            return
+        if len(attempts) > 1 and failure.code != "bad_batch" and not failure.transient:
+            await self._try_together(attempts[: len(attempts) // 2])
+            await self._try_together(attempts[len(attempts) // 2 :])
+            return
+        for attempt in attempts:
+            self._finish(attempt, NULL, STOPPED if attempt.stopped else failure)
+
+    def _finish(self, attempt: _Attempt, value: Value, failure: Failure | None) -> None:
+        work = attempt.work
+        if self._attempts.get((work.run, work.step)) is attempt:
+            del self._attempts[work.run, work.step]
+            result = Result(work.run, work.step, work.attempt, value, failure)
+            if context := attempt.context:
+                result.route = context.route
+                result.emitted = list(map(self._values.value, context.emitted)) if self._values else context.emitted
+            self._deliver(result)
+
+    def _deliver(self, message: Result | Report) -> None:
+        if self._values is not None:
+            message.value = self._values.value(message.value)
+        if message.failure is not None and message.failure is not STOPPED:
+            message.failure = self._texts.failure(message.failure)
+        self._unacknowledged.append(message)
+        self._send(message)
+
+    # A Context's channel.
+
+    def request(self, call: Call) -> asyncio.Future[Answer]:
+        if self._values is not None:
+            call.value = self._values.value(call.value)
+        answer: asyncio.Future[Answer] = self._loop.create_future()
+        self._calls[call.run, call.step, call.call] = (call, answer)
+        self._send(call)
+        return answer
+
+    def report(self, report: Report) -> None:
+        report.detail = report.detail and self._texts.value(report.detail)
+        self._deliver(report)
+
+    def progress(self, progress: Progress) -> None:
+        progress.text = self._texts.text(progress.text)
+        self._send(progress)
+
+    def printed(self, text: str, *, stderr: bool) -> None:
+        """Pass on what the node printed. Any thread may call this."""
+        text = self._texts.text(text).encode(errors="backslashreplace").decode()
+        self._loop.call_soon_threadsafe(self._send, Printed(self._setup.node, text, stderr))

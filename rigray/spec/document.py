@@ -1,0 +1,98 @@
+"""What an author may say about a topology as a whole, and about its edges."""
+
+from __future__ import annotations
+
+from typing import Annotated, Any, Literal
+
+from pydantic import AliasChoices, BeforeValidator, Field
+
+from rigray.spec.fields import Count, Duration, Flag, Identifier, Number, Positive, Rate, Schema, Spec, Text
+from rigray.spec.models import ModelSpec
+from rigray.spec.nodes import Options
+
+
+def _condition(given: Any) -> Any:
+    return str(given).lower() if isinstance(given, bool) else given
+
+
+class EdgeSpec(Spec):
+    """A flow edge."""
+
+    source: Identifier = Field(validation_alias=AliasChoices("from"))
+    target: Identifier = Field(validation_alias=AliasChoices("to"))
+    condition: Annotated[str, BeforeValidator(_condition)] | None = None
+    """A bare expression. The edge is taken when it is true."""
+    max_loops: Positive | None = None
+    """Lets the edge point backwards, and be taken so many times in a run."""
+    key: Identifier | None = None
+    """The source's name in a dict of inputs. By default, its id."""
+
+
+class CandidateSpec(Spec):
+    """A canary or a shadow of a node."""
+
+    node: dict[str, Any]
+    weight: Annotated[Number, Field(le=1)]
+    salt: str = ""
+    shadow: Flag = False
+    rollout: dict[str, Any] | None = None
+
+
+class Execution(Options):
+    """Options for every node that does not set its own."""
+
+    max_pool: Positive | None = None
+    """No node's pool may be set, or resized, above this."""
+
+
+class Budget(Spec):
+    """What one run may use, with its spokes and child runs."""
+
+    steps: Count | None = None
+    tool_calls: Count | None = None
+    tokens: Count | None = None
+    cost: Number | None = None
+    time: Duration | None = None
+
+
+class Quota(Spec):
+    """What the whole deployment admits."""
+
+    runs: Positive | None = None
+    """Runs that are active at once; 10,000 by default."""
+    rate: Rate | None = None
+    """Runs that may start, such as `600/min`."""
+
+
+class Api(Spec):
+    """How the topology is published over HTTP."""
+
+    path: Annotated[str, Field(pattern=r"^(/[\w.~-]+)+/?$")]
+    method: Literal["POST", "PUT"] = "POST"
+    input: Schema | None = None
+    output: Identifier | None = None
+    """The node, or the `output` name of a node, whose result is the reply."""
+
+
+class Settings(Spec):
+    """A topology, apart from its nodes and edges."""
+
+    id: Identifier
+    name: Text = ""
+    version: Text = ""
+    description: Text = ""
+    execution: Execution = Field(default_factory=Execution)
+    budget: Budget | None = None
+    quota: Quota | None = None
+    models: dict[str, ModelSpec] = Field(default_factory=dict)
+    tools: dict[str, dict[str, Any]] = Field(default_factory=dict)
+    memory: dict[str, dict[str, Any]] = Field(default_factory=dict)
+    api: Api | None = None
+    output: Any = None
+    """Templates that give the run's output."""
+    environment: dict[str, str] = Field(default_factory=dict)
+    """The variables that gave the default model, as they were at deploy. Authors do not write this."""
+
+
+TYPED_SECTIONS = ("tools", "memory")
+"""Sections whose entries have a `type`, whose spec class the registry knows under the section's name."""

@@ -1,0 +1,35 @@
+"""Finds node types, tool types, memories and event sources by name: the built-in ones, then plugins."""
+
+from __future__ import annotations
+
+import functools
+import pkgutil
+from typing import Any
+
+from rigray.errors import suggest
+
+BUILT_IN: dict[str, dict[str, str]] = {
+    "nodes": {
+        "function": "rigray.spec.nodes:FunctionSpec",
+        "template": "rigray.spec.nodes:TemplateSpec",
+        "aggregator": "rigray.spec.nodes:AggregatorSpec",
+        "topology": "rigray.spec.federation:TopologyNodeSpec",
+        "llm": "rigray.spec.models:LlmSpec",
+    },
+}
+"""For each group, the spec class of each type. A plugin adds to a group with an entry point in `rigray.GROUP`."""
+
+
+@functools.cache
+def known(group: str) -> dict[str, str]:
+    from importlib.metadata import entry_points
+
+    return {point.name: point.value for point in entry_points(group=f"rigray.{group}")} | BUILT_IN.get(group, {})
+
+
+def find(group: str, name: object) -> Any:
+    """Return a type's spec class, or raise ValueError with the nearest name."""
+    target = BUILT_IN.get(group, {}).get(str(name)) or known(group).get(str(name))
+    if target is None:
+        raise ValueError(f'there is no type "{name}".{suggest(name, known(group))}')
+    return pkgutil.resolve_name(target)

@@ -1,0 +1,215 @@
+"""The edits that can be made to a `TopologyGraph`, whose methods these are."""
+
+from __future__ import annotations
+
+import secrets
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+from rigray.errors import EditRefused, InvalidTopology
+from rigray.spec.nodes import NodeSpec
+from rigray.spec.revision import END, START
+
+if TYPE_CHECKING:
+    from rigray.topology.graph import TopologyGraph
+
+CANDIDATE = "candidate"
+LIMIT_KEYS = ("pool", "queue", "overflow", "queue_timeout", "rate_limit", "replicas")
+"""Keys that belong to a node rather than to one of its versions. Changing them starts no actor."""
+_DERIVED = {"call": "code", "file": "graph"}
+_USE_EDIT = "Rewire it with app.edit(), using remove_node and add_edge."
+
+
+def swap(
+    graph: TopologyGraph,
+    id: str,
+    target: Any = None,
+    /,
+    *,
+    patch: dict[str, Any] | None = None,
+    withdraw: bool = False,
+    **keys: Any,
+) -> TopologyGraph:
+    """Replace a node's code, or `patch` its keys (None removes one). Its edges and options stay.
+
+    Runs under way keep the old version, unless it is withdrawn.
+    """
+    node = graph.node(id)
+    changes = {**(patch or {}), **keys}
+    changed = _changed(graph, id, target, changes)
+    if CANDIDATE in node:
+        if target is not None or set(changes) - set(LIMIT_KEYS):
+            raise EditRefused(f'node "{id}" has a canary or a shadow. Promote or abort it first.')
+        changed[CANDIDATE] = node[CANDIDATE]
+    node.clear()
+    node.update(changed)
+    if withdraw:
+        graph.withdrawn.add(id)
+    graph.summary.append(f"swap {id}" if target is not None or set(changes) - set(LIMIT_KEYS) else f"resize {id}")
+    return graph
+
+
+def resize(graph: TopologyGraph, id: str, /, **limits: Any) -> TopologyGraph:
+    """Change a node's `pool`, `replicas`, `queue` or `rate_limit`. Its actors keep running."""
+    if not limits or set(limits) - set(LIMIT_KEYS):
+        raise EditRefused(f"resize takes one or more of {', '.join(LIMIT_KEYS)}")
+    return swap(graph, id, patch=limits)
+
+
+def _changed(graph: TopologyGraph, id: str, target: Any, changes: dict[str, Any]) -> dict[str, Any]:
+    """Return a node's keys with a new implementation, or a patch, laid over them."""
+    if target is None and not changes:
+        raise EditRefused(f'nothing to change in node "{id}": give it new code or a patch')
+    old = {key: value for key, value in graph.node(id).items() if key != CANDIDATE}
+    new = graph.node_keys(target, changes)
+    if new.get("type", old.get("type")) != old.get("type"):
+        old = {key: value for key, value in old.items() if key in NodeSpec.model_fields}
+    elif target is not None:
+        old.pop("args", None)
+    for source, derived in _DERIVED.items():
+        if source in new or derived in new:
+            old = {key: value for key, value in old.items() if key not in (source, derived)}
+    graph.places = {path: place for path, place in graph.places.items() if path[:2] != ("nodes", id)}
+    return {key: value for key, value in (old | new).items() if value is not None}
+
+
+def canary(
+    graph: TopologyGraph,
+    id: str,
+    target: Any = None,
+    /,
+    *,
+    patch: dict[str, Any] | None = None,
+    weight: float | None = None,
+    rollout: dict[str, Any] | None = None,
+    steps: Sequence[float] | None = None,
+    **keys: Any,
+) -> TopologyGraph:
+    """Send a share of runs to a second version of a node. With only a `weight`, change the share."""
+    if steps is not None:
+        if weight is not None or not steps:
+            raise EditRefused("give a canary either a weight or one or more steps")
+        weight, rollout = steps[0], {**(rollout or {}), "steps": list(steps)}
+    settings = {"weight": 0.1 if weight is None else weight, "rollout": rollout, "shadow": False}
+    _set_candidate(graph, id, target, {**(patch or {}), **keys}, settings)
+    graph.summary.append(f"canary {id} at {settings['weight']!r}")
+    return graph
+
+
+def shadow(
+    graph: TopologyGraph,
+    id: str,
+    target: Any = None,
+    /,
+    *,
+    patch: dict[str, Any] | None = None,
+    weight: float = 1.0,
+    **keys: Any,
+) -> TopologyGraph:
+    """Give a second version of a node copies of real inputs. Its results reach no run."""
+    _set_candidate(graph, id, target, {**(patch or {}), **keys}, {"weight": weight, "rollout": None, "shadow": True})
+    graph.summary.append(f"shadow {id}")
+    return graph
+
+
+def _set_candidate(
+    graph: TopologyGraph, id: str, target: Any, changes: dict[str, Any], settings: dict[str, Any]
+) -> None:
+    node = graph.node(id)
+    if CANDIDATE in node and target is None and not changes:
+        node[CANDIDATE] = node[CANDIDATE] | settings
+    elif CANDIDATE in node:
+        raise EditRefused(f'node "{id}" already has a canary or a shadow. Promote or abort it first.')
+    elif shared := set(changes) & set(LIMIT_KEYS):
+        raise EditRefused(f"a node's versions share its {', '.join(sorted(shared))}. Change that with resize.")
+    else:
+        keys = {key: value for key, value in _changed(graph, id, target, changes).items() if key not in LIMIT_KEYS}
+        node[CANDIDATE] = {"node": keys, "salt": secrets.token_hex(8), **settings}
+
+
+def promote(graph: TopologyGraph, id: str) -> TopologyGraph:
+    """Make a node's canary, or its shadow, its only version."""
+    candidate = _take_candidate(graph, id)
+    node = graph.node(id)
+    limits = {key: node[key] for key in LIMIT_KEYS if key in node}
+    node.clear()
+    node.update(candidate["node"] | limits)
+    graph.summary.append(f"promote {id}")
+    return graph
+
+
+def abort(graph: TopologyGraph, id: str) -> TopologyGraph:
+    """End a node's canary or shadow. Steps that have not started use the stable version."""
+    _take_candidate(graph, id)
+    graph.summary.append(f"abort {id}")
+    return graph
+
+
+def _take_candidate(graph: TopologyGraph, id: str) -> dict[str, Any]:
+    if CANDIDATE not in graph.node(id):
+        raise EditRefused(f'node "{id}" has no canary and no shadow')
+    candidate: dict[str, Any] = graph.node(id).pop(CANDIDATE)
+    return candidate
+
+
+def remove(graph: TopologyGraph, id: str) -> TopologyGraph:
+    """Take a node out, and join its predecessor to its successors, whose inputs keep their keys."""
+    trial = graph.copy()
+    _bridge(trial, id)
+    if problems := [problem for problem in _problems(trial) if problem not in _problems(graph)]:
+        raise EditRefused("\n".join([f'node "{id}" cannot be removed by itself:', *problems, _USE_EDIT]))
+    _bridge(graph, id)
+    graph.summary.append(f"remove {id}")
+    return graph
+
+
+def _problems(graph: TopologyGraph) -> list[str]:
+    try:
+        graph.validate()
+    except InvalidTopology as error:
+        return error.problems
+    return []
+
+
+def _bridge(graph: TopologyGraph, id: str) -> None:
+    def refuse(why: str) -> EditRefused:
+        return EditRefused(f'node "{id}" cannot be removed by itself: {why}. {_USE_EDIT}')
+
+    graph.node(id)
+    edges = graph.edges
+    incoming = {source: keys for (source, target), keys in edges.items() if target == id}
+    outgoing = {target: keys for (source, target), keys in edges.items() if source == id}
+    if any("max_loops" in keys for keys in (*incoming.values(), *outgoing.values())):
+        raise refuse("that would break a loop")
+    if any("condition" in keys for keys in outgoing.values()):
+        raise refuse("that would drop the condition on its outgoing edge")
+    if len(incoming) > 1:
+        raise refuse(f"it is not clear which of {', '.join(incoming)} should take its place")
+    if spokes := [target for source, target in graph.calls if source == id and target != id]:
+        raise refuse(f"it calls {', '.join(spokes)}")
+    if incoming and not outgoing:
+        graph.add_edge(id, END)
+        outgoing[END] = {}
+    source, entry = next(iter(incoming.items()), (START, {}))
+    for target, keys in outgoing.items():
+        if (source, target) in edges:
+            raise refuse(f'"{source}" already has an edge to "{target}"')
+        kept = {"condition": entry["condition"]} if "condition" in entry else {}
+        graph.redirect_edge((id, target), source, {**kept, "key": keys.get("key", id)})
+    graph.remove_node(id)
+    _tidy(graph, source, list(outgoing))
+
+
+def _tidy(graph: TopologyGraph, source: str, targets: list[str]) -> None:
+    """Leave out what goes without saying: the key of a node's only input, and a plain edge from start or to end."""
+    edges = graph.edges
+    senders = {sender for (sender, _), keys in edges.items() if "max_loops" not in keys}
+    unwired = [id for id in graph.nodes if id not in senders and id not in {spoke for _, spoke in graph.calls}]
+    for target in targets:
+        inputs = [pair for pair, keys in edges.items() if pair[1] == target and "max_loops" not in keys]
+        if len(inputs) > 1 or (target == END and unwired):
+            continue
+        del edges[source, target]["key"]
+        is_only_output = target == END and sum(pair[0] == source for pair in edges) == 1
+        if not edges[source, target] and (source == START or is_only_output):
+            graph.remove_edge(source, target)

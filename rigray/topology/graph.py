@@ -1,0 +1,209 @@
+"""The `TopologyGraph`: nodes and edges as their author wrote them, held in networkx."""
+
+from __future__ import annotations
+
+import copy
+import itertools
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any, Self
+
+import networkx as nx
+
+from rigray.errors import InvalidTopology, NotFound, suggest
+from rigray.spec.revision import END, START, Bundle
+from rigray.topology import edits
+from rigray.topology.problems import KeyPath, Place, snake
+
+FLOW, CALL = "flow", "call"
+
+
+class TopologyGraph:
+    """A topology. `settings` are the top-level keys of a topology file, such as `models` or `execution`.
+
+    Building one checks little; `validate`, `rigray.load` and `rigray.deploy` report every mistake at once.
+    """
+
+    def __init__(self, id: str, **settings: Any) -> None:
+        self.settings: dict[str, Any] = {"id": id, **settings}
+        self.places: dict[KeyPath, Place] = {}
+        self.folders: dict[str, list[Path]] = {}
+        """For each node that came from a file, where its `call` and `file` are looked for."""
+        self.bundles: dict[str, Bundle] = {}
+        """For a graph read from a deployment, the stored code of its nodes."""
+        self.withdrawn: set[str] = set()
+        """Nodes whose replaced versions may start no more steps once this graph is applied."""
+        self.summary: list[str] = []
+        """The edits made so far, for the revision's history."""
+        self._graph: nx.MultiDiGraph[str] = nx.MultiDiGraph()
+        self._orders = 0
+
+    @classmethod
+    def chain(cls, id: str, *nodes: Any, **settings: Any) -> Self:
+        """Build a line of nodes, whose ids are the functions' names."""
+        graph = cls(id, **settings)
+        for source, target in itertools.pairwise([graph._add_named(node) for node in nodes]):
+            graph.add_edge(source, target)
+        return graph
+
+    @classmethod
+    def hub(cls, id: str, hub: Any, spokes: Iterable[Any], **settings: Any) -> Self:
+        """Build a hub that may `ctx.call` each of its spokes, by the function's name."""
+        graph = cls(id, **settings)
+        centre = graph._add_named(hub)
+        for spoke in spokes:
+            graph.add_call(centre, graph._add_named(spoke))
+        return graph
+
+    def _add_named(self, target: Any) -> str:
+        name = target.id if isinstance(target, TopologyGraph) else getattr(target, "__name__", type(target).__name__)
+        name = name.strip("<>")
+        id = next(id for n in itertools.count(1) if (id := name if n == 1 else f"{name}_{n}") not in self)
+        self.add_node(id, target)
+        return id
+
+    @property
+    def id(self) -> str:
+        return str(self.settings["id"])
+
+    def add_node(self, id: str, target: Any = None, /, **keys: Any) -> Self:
+        """Add a node: a function, a class, `"module:name"`, another graph, or a `type` with its keys."""
+        if id in (START, END):
+            raise InvalidTopology(f"\"{id}\" cannot be a node's id: in an edge it means the run's {id}")
+        if id in self:
+            raise InvalidTopology(f'there is already a node "{id}". Use another id, or swap it')
+        self._graph.add_node(id, spec=self.node_keys(target, keys))
+        return self
+
+    def add_edge(self, source: str, target: str, /, **keys: Any) -> Self:
+        """Add a flow edge. Its keys are `condition`, `max_loops` and `key`."""
+        if self._graph.has_edge(source, target, FLOW):
+            raise InvalidTopology(
+                f'there is already an edge from "{source}" to "{target}". Join their conditions with "or"'
+            )
+        self._orders += 1
+        spec = {key: value for key, value in _snake_keys(keys).items() if value is not None}
+        self._graph.add_edge(source, target, FLOW, spec=spec, order=self._orders)
+        return self
+
+    def add_call(self, source: str, target: str) -> Self:
+        """Let `source` call `target`, with `await ctx.call(target, value)` or as an agent's tool."""
+        self._graph.add_edge(source, target, CALL)
+        return self
+
+    def remove_edge(self, source: str, target: str) -> Self:
+        """Remove the flow edge and the call edge from one node to another."""
+        if not self._graph.has_edge(source, target):
+            raise NotFound(f'there is no edge from "{source}" to "{target}"')
+        while self._graph.has_edge(source, target):
+            self._graph.remove_edge(source, target)
+        self._drop_unused_ends()
+        return self
+
+    def remove_node(self, id: str) -> Self:
+        """Remove a node and its edges, joining nothing. `remove` joins its neighbours."""
+        self.node(id)
+        self._graph.remove_node(id)
+        self._drop_unused_ends()
+        return self
+
+    def redirect_edge(self, old: tuple[str, str], source: str, keys: dict[str, Any]) -> None:
+        """Give an edge another source and other keys, in the same position among its target's inputs."""
+        order = self._graph.edges[old[0], old[1], FLOW]["order"]
+        self._graph.remove_edge(old[0], old[1], FLOW)
+        self._graph.add_edge(source, old[1], FLOW, spec=keys, order=order)
+
+    def _drop_unused_ends(self) -> None:
+        self._graph.remove_nodes_from([id for id in nx.isolates(self._graph.copy()) if id not in self])
+
+    swap = edits.swap
+    remove = edits.remove
+    resize = edits.resize
+    canary = edits.canary
+    shadow = edits.shadow
+    promote = edits.promote
+    abort = edits.abort
+
+    def __contains__(self, id: object) -> bool:
+        return id in self._graph and "spec" in self._graph.nodes[id]  # type: ignore[index]
+
+    @property
+    def nodes(self) -> dict[str, dict[str, Any]]:
+        """Each node's keys, by id."""
+        return {id: data["spec"] for id, data in self._graph.nodes.items() if data}
+
+    def node(self, id: str) -> dict[str, Any]:
+        """Return a node's keys. Changing them changes the graph."""
+        if id not in self:
+            raise NotFound(f'there is no node "{id}".{suggest(id, self.nodes)}')
+        spec: dict[str, Any] = self._graph.nodes[id]["spec"]
+        return spec
+
+    @property
+    def edges(self) -> dict[tuple[str, str], dict[str, Any]]:
+        """Each flow edge's keys, by (source, target), in the order in which they were added."""
+        flows = [edge for edge in self._graph.edges(keys=True, data=True) if edge[2] == FLOW]
+        return {(s, t): data["spec"] for s, t, _, data in sorted(flows, key=lambda edge: edge[3]["order"])}
+
+    @property
+    def calls(self) -> list[tuple[str, str]]:
+        return [(source, target) for source, target, kind in self._graph.edges(keys=True) if kind == CALL]
+
+    def node_keys(self, target: Any, keys: dict[str, Any]) -> dict[str, Any]:
+        """Write a node's implementation and options as a topology file would."""
+        keys = _snake_keys(keys)
+        if isinstance(target, TopologyGraph):
+            return {"type": "topology", "graph": target, **keys}
+        if target is not None:
+            keys = {"call": target, **keys}
+        return {"type": "function", **keys} if "call" in keys else keys
+
+    def validate(self) -> Self:
+        """Raise `InvalidTopology`, listing every mistake, if there is one."""
+        from rigray.topology.resolve import resolve
+
+        resolve(self, strict=False)
+        return self
+
+    def copy(self) -> Self:
+        other = copy.copy(self)
+        other._graph = self._graph.copy()
+        for attributes in itertools.chain(other._graph.nodes.values(), other._graph.edges.values()):
+            attributes.update(_copy_data(attributes))
+        for name in ("settings", "places", "folders", "withdrawn", "summary"):
+            setattr(other, name, _copy_data(getattr(self, name)))
+        return other
+
+    def to_networkx(self) -> nx.MultiDiGraph[str]:
+        """Return a copy whose attributes are the nodes' and edges' keys. An edge's key is "flow" or "call"."""
+        graph: nx.MultiDiGraph[str] = nx.MultiDiGraph(name=self.id)
+        graph.add_nodes_from(_copy_data(self.nodes).items())
+        for (source, target), keys in self.edges.items():
+            graph.add_edge(source, target, FLOW, **keys)
+        for source, target in self.calls:
+            graph.add_edge(source, target, CALL)
+        return graph
+
+    def to_yaml(self) -> str:
+        """Write the topology as a file that `rigray.load` reads back. Variables stay variables."""
+        from rigray.topology.documents import portable_document
+        from rigray.topology.files import write_yaml
+
+        return write_yaml(portable_document(self))
+
+    def __repr__(self) -> str:
+        return f"<TopologyGraph {self.id}: {len(self.nodes)} nodes, {len(self.edges) + len(self.calls)} edges>"
+
+
+def _snake_keys(keys: dict[str, Any]) -> dict[str, Any]:
+    spelled = {snake(key): value for key, value in keys.items()}
+    if repeated := [key for key in keys if snake(key) != key and snake(key) in keys]:
+        raise InvalidTopology(f'the key "{repeated[0]}" is repeated, as "{snake(repeated[0])}"')
+    return spelled
+
+
+def _copy_data(data: Any) -> Any:
+    """Copy containers, and share the callables and other objects in them."""
+    if type(data) is dict:
+        return {key: _copy_data(part) for key, part in data.items()}
+    return type(data)(map(_copy_data, data)) if type(data) in (list, set) else data

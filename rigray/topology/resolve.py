@@ -1,0 +1,224 @@
+"""Turns what an author wrote into checked specs: fills in variables, captures code, and applies defaults."""
+
+from __future__ import annotations
+
+import os
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from rigray.errors import BadInput, InvalidTopology, suggest
+from rigray.spec import registry
+from rigray.spec.document import TYPED_SECTIONS, CandidateSpec, EdgeSpec, Settings
+from rigray.spec.fields import Spec
+from rigray.spec.nodes import NodeSpec, Options
+from rigray.spec.revision import Bundle
+from rigray.topology import documents
+from rigray.topology.capture import capture
+from rigray.topology.edits import CANDIDATE, LIMIT_KEYS
+from rigray.topology.graph import TopologyGraph
+from rigray.topology.problems import KeyPath, Problems, snake
+from rigray.topology.structure import Structure, check_structure
+from rigray.topology.uses import MODEL_VARIABLES, resolve_uses
+from rigray.topology.variables import Variables
+
+MAX_NESTING = 32
+_ALWAYS_TEMPLATES = ("input", "for_each", "lock")
+
+
+@dataclass
+class ResolvedNode:
+    keys: dict[str, Any]
+    """As stored in the revision's document."""
+    spec: NodeSpec
+    path: KeyPath
+    uses: dict[str, dict[str, Any]] = field(default_factory=dict)
+    child: Resolved | None = None
+    candidate: tuple[CandidateSpec, ResolvedNode] | None = None
+
+    def versions(self) -> list[ResolvedNode]:
+        return [self, self.candidate[1]] if self.candidate else [self]
+
+
+@dataclass
+class Resolved:
+    graph: TopologyGraph
+    keys: dict[str, Any]
+    settings: Settings
+    sections: dict[str, dict[str, Any]]
+    """The specs of its models, tools and memories."""
+    nodes: dict[str, ResolvedNode]
+    edges: dict[tuple[str, str], EdgeSpec]
+    edge_keys: dict[tuple[str, str], dict[str, Any]]
+    structure: Structure = field(init=False)
+
+    def document(self) -> dict[str, Any]:
+        nodes = {id: node.keys for id, node in self.nodes.items()}
+        return documents.to_document(self.keys, nodes, self.edge_keys, self.graph.calls)
+
+
+@dataclass
+class Resolution:
+    """What one topology and those that it includes have in common."""
+
+    variables: Variables
+    found: list[str]
+    bundles: dict[str, Bundle] = field(default_factory=dict)
+    depth: int = 0
+
+
+def resolve(graph: TopologyGraph, *, strict: bool, found: list[str] | None = None) -> tuple[Resolved, Resolution]:
+    """Check a graph, and raise `InvalidTopology` with all that is wrong. If `strict`, variables must be set."""
+    resolution = Resolution(Variables(strict=strict), list(found or ()))
+    resolved = _Resolver(graph, resolution).resolve()
+    Problems({}, resolution.found).raise_if_any()
+    return resolved, resolution
+
+
+class _Resolver:
+    def __init__(self, graph: TopologyGraph, resolution: Resolution, prefix: str = "") -> None:
+        self._graph = graph
+        self._resolution = resolution
+        self._variables = resolution.variables
+        self._problems = Problems(graph.places, resolution.found, prefix)
+
+    def resolve(self) -> Resolved:
+        graph, problems = self._graph, self._problems
+        self._resolution.bundles.update(graph.bundles)
+        written = {key: self._with_code(part, (key,)) for key, part in graph.settings.items() if part is not None}
+        keys = self._variables.fill(written, (), problems, verbatim=["output"])
+        settings = problems.validate(Settings, keys, (), "the topology") or Settings(id="unnamed")
+        sections: dict[str, dict[str, Any]] = {"models": dict(settings.models)}
+        for section in TYPED_SECTIONS:
+            entries = getattr(settings, section).items()
+            sections[section] = {name: self._typed(section, entry, (section, name)) for name, entry in entries}
+        self._defaults = {
+            snake(key): part
+            for key, part in (keys["execution"] if "execution" in settings.model_fields_set else {}).items()
+            if snake(key) in Options.model_fields
+        }
+        nodes = {id: node for id in graph.nodes if (node := self._node_with_candidate(id))}
+        edge_keys = {
+            pair: self._variables.fill(edge, ("edges", pair), problems, ["condition"])
+            for pair, edge in graph.edges.items()
+        }
+        edges = {pair: self._edge(pair, edge) for pair, edge in edge_keys.items()}
+        resolved = Resolved(graph, keys, settings, sections, nodes, {p: e for p, e in edges.items() if e}, edge_keys)
+        if any("models" in version.spec.uses() for node in nodes.values() for version in node.versions()):
+            present = {name: f"${{{name}}}" for name in MODEL_VARIABLES if os.environ.get(name)}
+            wanted = {name: text for name, text in present.items() if name not in settings.environment}
+            keys["environment"] = settings.environment | self._variables.fill(wanted, ("environment",), problems)
+        resolved.structure = check_structure(resolved, problems)
+        resolve_uses(resolved, problems, strict=self._variables.strict)
+        return resolved
+
+    def _with_code(self, data: Any, path: KeyPath, depth: int = 0) -> Any:
+        """Capture the code of each entry of a settings section that has a `call`."""
+        if path[0] not in TYPED_SECTIONS:
+            return data
+        if depth == 0 and isinstance(data, list) and all(map(callable, data)):
+            data = {function.__name__: function for function in data}
+        if depth == 1 and callable(data):
+            data = {"type": "function", "call": data}
+        if not isinstance(data, dict):
+            return data
+        if depth == 0:
+            return {name: self._with_code(entry, (*path, name), 1) for name, entry in data.items()}
+        place = self._problems.place(path)
+        subject = f'{path[0]} "{path[1]}"'
+        return self._capture(data, path, subject, [place.file.parent] if place else []) if "call" in data else data
+
+    def _capture(self, keys: dict[str, Any], path: KeyPath, subject: str, folders: list[Path]) -> dict[str, Any]:
+        if "code" in keys:
+            return keys
+        given = keys["call"]
+        if isinstance(given, str):
+            given = self._variables.fill({"call": given}, path, self._problems)["call"]
+            if "${" in given:
+                return keys
+        try:
+            has_own_environment = "runtime_env" in keys or "runtime_env" in (
+                self._graph.settings.get("execution") or ()
+            )
+            name, code, bundle = capture(given, [*folders, Path.cwd()], inspect_it=not has_own_environment)
+        except BadInput as error:
+            self._problems.add((*path, "call"), f"{subject}: {error}")
+            return {**keys, "call": "broken:code"}
+        self._resolution.bundles[code["digest"]] = bundle
+        code["options"] = self._variables.fill(code.get("options", {}), path, self._problems, _ALWAYS_TEMPLATES)
+        return {**keys, "call": name, "code": code}
+
+    def _spec_class(self, group: str, keys: dict[str, Any], path: KeyPath, subject: str) -> Any:
+        try:
+            if "type" not in keys:
+                raise ValueError(f'it needs a "type".{suggest("", registry.known(group))}')
+            return registry.find(group, keys["type"])
+        except ValueError as error:
+            self._problems.add((*path, "type"), f"{subject}: {error}")
+            return None
+
+    def _typed(self, section: str, keys: dict[str, Any], path: KeyPath) -> Spec | None:
+        subject = f'{section} "{path[1]}"'
+        keys = {"type": "function", **keys.get("code", {}).get("options", {}), **keys} if "call" in keys else keys
+        kind = self._spec_class(section, keys, path, subject)
+        return self._problems.validate(kind, keys, path, subject) if kind else None
+
+    def _edge(self, pair: tuple[str, str], keys: dict[str, Any]) -> EdgeSpec | None:
+        subject = f'the edge from "{pair[0]}" to "{pair[1]}"'
+        return self._problems.validate(EdgeSpec, {"from": pair[0], "to": pair[1], **keys}, ("edges", pair), subject)
+
+    def _node_with_candidate(self, id: str) -> ResolvedNode | None:
+        written = dict(self._graph.node(id))
+        candidate = written.pop(CANDIDATE, None)
+        node = self._node(id, written, ("nodes", id), f'node "{id}"')
+        if node is None or candidate is None:
+            return node
+        path, subject = ("nodes", id, CANDIDATE), f'the candidate of node "{id}"'
+        spec = self._problems.validate(CandidateSpec, candidate, path, subject)
+        if spec and (other := self._node(id, spec.node, (*path, "node"), subject)):
+            other.keys = {key: part for key, part in other.keys.items() if key not in LIMIT_KEYS}
+            node.candidate = (spec, other)
+            node.keys[CANDIDATE] = {**spec.model_dump(exclude={"node"}), "node": other.keys}
+        return node
+
+    def _node(self, id: str, keys: dict[str, Any], path: KeyPath, subject: str) -> ResolvedNode | None:
+        kind = self._spec_class("nodes", keys, path, subject)
+        if kind is None:
+            return None
+        folders = self._graph.folders.get(id, [])
+        if "call" in keys and "code" in kind.model_fields:
+            keys = self._capture(keys, path, subject, folders)
+        child = None
+        if keys["type"] == "topology" and ("graph" in keys or "file" in keys):
+            if (child := self._child(keys, path, subject, folders)) is None:
+                return None
+            keys = {**keys, "graph": child.document()}
+        verbatim = {*_ALWAYS_TEMPLATES, *kind.template_keys} - set(kind.variable_keys)
+        keys = self._variables.fill(keys, path, self._problems, verbatim)
+        options = {**self._defaults, **keys.get("code", {}).get("options", {}), **keys, "id": id}
+        spec = self._problems.validate(kind, options, path, subject)
+        return ResolvedNode(keys, spec, path, child=child) if spec else None
+
+    def _child(self, keys: dict[str, Any], path: KeyPath, subject: str, folders: list[Path]) -> Resolved | None:
+        resolution, graph = self._resolution, keys.get("graph")
+        if resolution.depth >= MAX_NESTING:
+            raise InvalidTopology(
+                f"{subject}: topologies include each other in a circle, or more than {MAX_NESTING} deep"
+            )
+        try:
+            if graph is None:
+                name = self._variables.fill({"file": keys["file"]}, path, self._problems)["file"]
+                graph, found = documents.read((folders or [Path.cwd()])[0] / str(name))
+                resolution.found += found
+            elif isinstance(graph, dict):
+                graph = documents.from_document(graph, None, folders[0] if folders else None)
+            elif not isinstance(graph, TopologyGraph):
+                raise InvalidTopology(f"graph must be a topology, not {graph!r:.40}")
+        except InvalidTopology as error:
+            self._problems.add((*path, "file"), f"{subject}: {error}")
+            return None
+        resolution.depth += 1
+        place = self._problems.place(path)
+        child = _Resolver(graph, resolution, f"{place}: in {subject}, " if place else f"in {subject}, ").resolve()
+        resolution.depth -= 1
+        return child
