@@ -34,6 +34,7 @@ from rigray.spec.units import parse_duration
 from rigray.spec.values import NULL, Unstorable, Value, decode, digest, encode, to_value
 
 if TYPE_CHECKING:
+    from rigray.nodes.memory_calls import MemoryHandle
     from rigray.spec.expressions import Template
 
 _REPLAY_PATIENCE_S = 0.25
@@ -130,6 +131,24 @@ class Context:
                 raise UnclearOutcome(f"it ended with {error!r}") from error
 
         return await self.journaled(ONCE, name, [args, kwargs], perform, once=True)
+
+    async def llm(self, prompt: Any, **options: Any) -> Any:
+        """Ask a model. Return its text, or data that fits `response_schema`. The options are an `llm` node's keys."""
+        from rigray.nodes.model_calls import ask_model
+
+        return await ask_model(self, prompt, **options)
+
+    async def tool(self, name: str, arguments: dict[str, Any] | None = None, /, **keywords: Any) -> Any:
+        """Call one of the node's `tools`, under its contract, and return its validated result."""
+        from rigray.nodes.tool_calls import call_tool
+
+        return await call_tool(self, name, {**(arguments or {}), **keywords})
+
+    def memory(self, name: str | None = None) -> MemoryHandle:
+        """Return one of the topology's memories, to search or add to. With only one, its name can be left out."""
+        from rigray.nodes.memory_calls import MemoryHandle
+
+        return MemoryHandle(self, name)
 
     def emit(self, type: str, payload: Any = None, *, to: str | None = None) -> None:
         """Publish an event, to the sink named `to` or to those that take its type, if this attempt succeeds."""

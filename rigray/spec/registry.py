@@ -15,6 +15,21 @@ BUILT_IN: dict[str, dict[str, str]] = {
         "aggregator": "rigray.spec.nodes:AggregatorSpec",
         "topology": "rigray.spec.federation:TopologyNodeSpec",
         "llm": "rigray.spec.models:LlmSpec",
+        "router": "rigray.spec.models:RouterSpec",
+        "agent": "rigray.spec.agents:AgentSpec",
+        "tool": "rigray.spec.tools:ToolNodeSpec",
+        "http": "rigray.spec.tools:HttpNodeSpec",
+        "retriever": "rigray.spec.memory:RetrieverSpec",
+        "human": "rigray.spec.people:HumanSpec",
+    },
+    "tools": {
+        "function": "rigray.spec.tools:FunctionToolSpec",
+        "http": "rigray.spec.tools:HttpToolSpec",
+        "mcp": "rigray.spec.tools:McpToolSpec",
+    },
+    "memory": {
+        "sqlite": "rigray.spec.memory:SqliteMemorySpec",
+        "pgvector": "rigray.spec.memory:PgvectorMemorySpec",
     },
 }
 """For each group, the spec class of each type. A plugin adds to a group with an entry point in `rigray.GROUP`."""
