@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from rigray.app import connect, deploy
     from rigray.client.deployment import Deployment, Question
+    from rigray.client.rollouts import Rollout
     from rigray.client.runs import Run, Update
     from rigray.errors import (
         AlreadyOwned,
@@ -31,8 +32,12 @@ if TYPE_CHECKING:
         StoreError,
         Unavailable,
     )
+    from rigray.events.model import Event
+    from rigray.journal.events import DeadLetter
     from rigray.nodes.context import Context
     from rigray.spec.callables import node
+    from rigray.spec.events import on_event
+    from rigray.spec.tools import tool
     from rigray.topology.documents import load
     from rigray.topology.graph import TopologyGraph
 
@@ -44,16 +49,19 @@ __all__ = [
     "CallFailed",
     "Conflict",
     "Context",
+    "DeadLetter",
     "DeployFailed",
     "Deployment",
     "Diverged",
     "EditRefused",
+    "Event",
     "InvalidTopology",
     "NotFound",
     "OutcomeUnknown",
     "Overloaded",
     "Question",
     "RigrayError",
+    "Rollout",
     "Run",
     "RunCancelled",
     "RunFailed",
@@ -66,6 +74,8 @@ __all__ = [
     "deploy",
     "load",
     "node",
+    "on_event",
+    "tool",
 ]
 
 _HOMES = {
@@ -73,10 +83,15 @@ _HOMES = {
     "deploy": "app",
     "Deployment": "client.deployment",
     "Question": "client.deployment",
+    "Rollout": "client.rollouts",
     "Run": "client.runs",
     "Update": "client.runs",
     "Context": "nodes.context",
     "node": "spec.callables",
+    "on_event": "spec.events",
+    "tool": "spec.tools",
+    "Event": "events.model",
+    "DeadLetter": "journal.events",
     "load": "topology.documents",
     "TopologyGraph": "topology.graph",
 }

@@ -8,16 +8,17 @@ import contextlib
 import os
 import sys
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
 from rigray.client.connection import Connection, Dial
 from rigray.client.deployment import Deployment
 from rigray.client.editing import apply_package, change_by_us
-from rigray.errors import AlreadyOwned, BadInput, NotFound, suggest
+from rigray.errors import AlreadyOwned, BadInput, NotFound, Unavailable, suggest
+from rigray.journal.database import is_url, shown
 from rigray.journal.sqlite import IN_MEMORY
-from rigray.runtime import endpoints, stream
+from rigray.runtime import endpoints, keeper, stream
 from rigray.runtime.hosts import LocalHost
 from rigray.runtime.links import Link, memory_pair
 from rigray.runtime.loops import LoopThread
@@ -28,6 +29,8 @@ if TYPE_CHECKING:
     from rigray.topology.graph import TopologyGraph
 
 DEFAULT_STORE: Any = "default"
+_JOB_FOLDER = "runtime_resources"
+"""Ray unpacks a job's working directory under a folder of this name, and deletes it when nothing uses it."""
 
 
 @dataclass
@@ -50,14 +53,16 @@ def deploy(
     store: str | os.PathLike[str] | None = DEFAULT_STORE,
     host: Literal["ray", "local"] = "ray",
     address: str | None = None,
+    detached: bool = False,
     force: bool = False,
     start_timeout: float | None = None,
 ) -> Deployment:
     """Start a graph, or the topology file at a path, and resume its store's unfinished runs.
 
-    `store` is a SQLite file, by default under `.rigray/`; with None, nothing outlives the deployment.
+    `store` is a SQLite file, by default under `.rigray/`, or a `postgresql://` URL; with None, nothing is kept.
     The `ray` host joins the Ray that is initialised or at `address`, or else starts one on loopback.
     The `local` host runs the nodes in this process, for breakpoints and unit tests.
+    A `detached` deployment outlives this process, until `shutdown`. Deploying to it again applies the graph.
     A graph that would undo another process's live edit, or a canary, needs `force`.
     `start_timeout` is how many seconds an actor may wait for a place and load its code.
     """
@@ -66,14 +71,18 @@ def deploy(
 
     if host not in ("ray", "local"):
         raise BadInput(f'there is no host "{host}".{suggest(host, ["ray", "local"])}')
+    if detached and host == "local":
+        raise BadInput('the local host runs in this process, so it cannot be detached. Use host="ray".')
     package = freeze(load(graph) if isinstance(graph, str | os.PathLike) else graph)
     name = package.revision.name
     location = _store_location(store, name)
+    launch = Launch(name, location, package.secrets, start_timeout_s=start_timeout, detached=detached)
+    if detached:
+        return _deploy_detached(launch, address, package, force)
     owned = _owned.get(name)
     if owned and not owned.connection.gone and (owned.store, owned.host) == (location, host):
         _apply(owned.connection, package, force)  # as when a notebook's cell is run again
         return _handle(name, owned.dial, owned.connection.thread if host == "local" else None)
-    launch = Launch(name, location, package.secrets, _endpoint_file(name) if host == "ray" else None, start_timeout)
     thread = LoopThread(f"rigray-{name}")
     try:
         dial, release = _start_local(launch, thread) if host == "local" else _start_on_ray(launch, address)
@@ -81,6 +90,61 @@ def deploy(
         thread.stop()
         raise
     return _own(launch, host, Connection(name, thread, dial), dial, release, lambda c: _apply(c, package, force))
+
+
+def _deploy_detached(launch: Launch, address: str | None, package: Package, force: bool) -> Deployment:
+    if _JOB_FOLDER in Path(launch.store).parts:
+        raise BadInput(
+            f"the store {launch.store} is in a Ray job's temporary folder, which a detached deployment outlives. "
+            "Give a store that lasts: an absolute path elsewhere, or a postgresql:// URL."
+        )
+    if _has_cluster(address):
+        from rigray.runtime import ray_launch
+
+        actor, is_new = _start_scheduler(launch, address)
+        dial = _dial_actor(actor)
+        if not is_new:
+            ray_launch.wait_for_scheduler(launch.name)
+    else:
+        if (file := _endpoint_file(launch.name)) is None:
+            raise BadInput(f"a detached deployment needs a cluster's address, or to write to {endpoints.HOME}/ here")
+        log_file = str(Path(file).with_suffix(".log"))
+        is_new = keeper.start_scheduler(
+            replace(launch, endpoint_file=file, log_file=log_file, environment=_environment())
+        )
+        dial = _dial_file(Path(file))
+        if not is_new:
+            keeper.wait_for_scheduler(launch.name)
+    app = _handle(launch.name, dial)
+    try:
+        app._connection.listen_to_prints()
+        _apply(app._connection, package, force)
+    except BaseException:
+        app.shutdown(drain=0) if is_new else app.close()
+        raise
+    return app
+
+
+def _environment() -> dict[str, str]:
+    """What an actor would have inherited, had this process started its Ray. Ray sets its own variables, and GPUs."""
+    variables = {**os.environ, "PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))}
+    return {
+        name: value
+        for name, value in variables.items()
+        if not name.startswith("RAY_") and not name.endswith("VISIBLE_DEVICES") and _is_text(name + value)
+    }
+
+
+def _is_text(text: str) -> bool:
+    return text.encode(errors="replace").decode() == text
+
+
+def _has_cluster(address: str | None) -> bool:
+    if not (address or os.environ.get("RAY_ADDRESS") or "ray" in sys.modules):
+        return False  # without the second that importing Ray takes
+    from rigray.runtime import ray_launch
+
+    return ray_launch.outlasts_us(address)
 
 
 def _own(
@@ -130,7 +194,10 @@ def _store_location(store: str | os.PathLike[str] | None, name: str) -> str:
             raise BadInput(
                 f"cannot make {error.filename} for the store: {error.strerror}. Give another store."
             ) from None
-    return str(store) if "://" in str(store) else str(Path(store).expanduser().resolve())
+    if is_url(text := os.fspath(store)):
+        shown(text)  # which refuses a bad one before anything starts
+        return text
+    return str(Path(text).expanduser().resolve())
 
 
 def _endpoint_file(name: str) -> str | None:
@@ -161,9 +228,19 @@ def _start_local(launch: Launch, thread: LoopThread) -> tuple[Dial, Callable[[],
 def _start_on_ray(launch: Launch, address: str | None) -> tuple[Dial, Callable[[], None]]:
     from rigray.runtime import ray_launch
 
-    ray_launch.ensure_ray(address)
-    actor = ray_launch.start_scheduler(launch, detached=False)
+    actor, _ = _start_scheduler(launch, address)
     return _dial_actor(actor), lambda: ray_launch.kill(actor)
+
+
+def _start_scheduler(launch: Launch, address: str | None) -> tuple[Any, bool]:
+    from rigray.runtime import ray_launch
+
+    ray_launch.ensure_ray(address)
+    may_move = is_url(launch.store) and ray_launch.outlasts_us(None)  # and leave a file that points to where it was
+    is_findable = not may_move and _JOB_FOLDER not in Path.cwd().parts
+    return ray_launch.start_scheduler(
+        replace(launch, endpoint_file=_endpoint_file(launch.name) if is_findable else None)
+    )
 
 
 def _dial_actor(actor: Any) -> Dial:
@@ -204,19 +281,39 @@ def connect(name: str, *, address: str | None = None) -> Deployment:
     if address is None and (owned := _owned.get(name)) and not owned.connection.gone:
         return _handle(name, owned.dial, owned.connection.thread if owned.host == "local" else None)
     if address is None and (path := endpoints.endpoint_file(name)).exists():
-        try:
+        with contextlib.suppress(OSError, NotFound):  # it was killed, or is restarting
             return _handle(name, _dial_file(path))
-        except (OSError, NotFound):
-            pass  # the file of a deployment that was killed
-    if address or os.environ.get("RAY_ADDRESS") or ("ray" in sys.modules and sys.modules["ray"].is_initialized()):
+        if keeper.wait_for_scheduler(name):
+            return _handle(name, _dial_file(path))
+    if _join_ray(address):
         from rigray.runtime import ray_actors, ray_launch
 
-        ray_launch.ensure_ray(address)
-        if actor := ray_actors.find_actor(name):
-            return _handle(name, _dial_actor(actor))
+        if ray_launch.wait_for_scheduler(name) and (actor := ray_actors.find_actor(name)):
+            with contextlib.suppress(OSError, Unavailable):
+                return _handle(name, _dial_actor(actor))
     raise NotFound(
         f'no deployment "{name}" is running from this folder or in this Ray. For a cluster, give its address.'
     )
+
+
+def running(address: str | None = None) -> list[str]:
+    """Return the names that `connect` may find. One that was killed can still be among them."""
+    names = set() if address else {*endpoints.names(), *_owned}
+    if _join_ray(address):
+        from rigray.runtime import ray_launch
+
+        names.update(ray_launch.names())
+    return sorted(names)
+
+
+def _join_ray(address: str | None) -> bool:
+    """Join the Ray that is initialised or addressed, if there is one. This never starts one."""
+    if not (_has_cluster(address) or ("ray" in sys.modules and sys.modules["ray"].is_initialized())):
+        return False
+    from rigray.runtime import ray_launch
+
+    ray_launch.ensure_ray(address)
+    return True
 
 
 def join_live(
@@ -231,11 +328,7 @@ def join_live(
         return None
     with contextlib.ExitStack() as stack:
         stack.enter_context(app)
-        if (
-            store is not DEFAULT_STORE
-            and "://" not in str(store)
-            and app.status().store != _store_location(store, graph.id)
-        ):
+        if store is not DEFAULT_STORE and app.status().store != shown(_store_location(store, graph.id)):
             return None
         if apply_package(app._connection, freeze(graph), change_by_us("deploy"), force=False, dry_run=True).changed:
             raise AlreadyOwned(

@@ -103,6 +103,11 @@ class Connection:
     def request(self, method: str, returns: Any, /, **arguments: Any) -> Any:
         return msgspec.json.decode(self.ask(self._request(method, arguments)).result, type=returns)
 
+    def request_within(
+        self, timeout_s: float | None, method: str, returns: type[_Result], /, **arguments: Any
+    ) -> _Result:
+        return msgspec.json.decode(self.ask(self._request(method, arguments), timeout_s).result, type=returns)
+
     async def request_async(self, method: str, returns: Any, /, **arguments: Any) -> Any:
         return msgspec.json.decode((await self.ask_async(self._request(method, arguments))).result, type=returns)
 

@@ -10,7 +10,9 @@ from typing import Any, Self
 from rigray.client.batches import WINDOW, run_all
 from rigray.client.connection import Connection
 from rigray.client.editing import Editing
+from rigray.client.events import EventOperations
 from rigray.client.runs import Run, output_of, submission
+from rigray.client.serving import Serving
 from rigray.core import records
 from rigray.errors import BadInput, Unavailable
 from rigray.journal.history import RunInfo
@@ -35,7 +37,7 @@ class Question:
     deadline: float | None
 
 
-class Deployment(Editing):
+class Deployment(Editing, Serving, EventOperations):
     """What `rigray.deploy` and `rigray.connect` return. Any thread may use it, inside an event loop too."""
 
     def __init__(self, connection: Connection, *, owns: bool, release: Callable[[], None] = lambda: None) -> None:

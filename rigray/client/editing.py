@@ -11,8 +11,9 @@ from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
 
 from rigray.client.connection import Connection
+from rigray.client.rollouts import Rollout
 from rigray.errors import Conflict
-from rigray.spec.reports import Applied
+from rigray.spec.reports import Applied, HistoryEntry, Moved, RolloutReport
 from rigray.spec.revision import Bundle, Change, Package, Revision
 
 if TYPE_CHECKING:
@@ -116,9 +117,43 @@ class Editing:
         """Change a node's `pool`, `replicas`, `queue` or `rate_limit`. Its actors keep running."""
         return self._edit_node(node, reason, lambda graph: graph.resize(node, **limits))
 
-    def canary(self, node: str, target: Any = None, /, *, reason: str = "", **keys: Any) -> Applied:
-        """Send a share (`weight`) of runs to new code or a `patch`. With only a `weight`, change the share."""
-        return self._edit_node(node, reason, lambda graph: graph.canary(node, target, **keys))
+    def canary(self, node: str, target: Any = None, /, *, reason: str = "", **keys: Any) -> Rollout:
+        """Send a share of runs to new code or a `patch`: a fixed `weight`, or rising `steps` that are judged.
+
+        A judged canary is compared with the stable version on errors, latency, tokens, cost and, if given, `score`:
+        a function of `(output)` or `(input, output)` that returns 0 to 1. `margins` says how much worse it may be.
+        """
+        return self._start_rollout(node, reason, lambda graph: graph.canary(node, target, **keys))
+
+    def shadow(self, node: str, target: Any = None, /, *, reason: str = "", **keys: Any) -> Rollout:
+        """Give new code or a `patch` copies of real inputs, in a pool of its own. Its results reach no run."""
+        return self._start_rollout(node, reason, lambda graph: graph.shadow(node, target, **keys))
+
+    def _start_rollout(self, node: str, reason: str, make: Callable[[TopologyGraph], TopologyGraph]) -> Rollout:
+        salts = []
+        self._edit_node(node, reason, lambda graph: salts.append(make(graph).node(node)["candidate"]["salt"]))
+        return Rollout(self, node, salts[-1])
+
+    def rollout(self, node: str) -> Rollout:
+        """Return a handle to a node's latest canary or shadow."""
+        return Rollout(self, node, self.rollout_report(node).id)
+
+    def rollout_report(self, node: str, id: str | None = None, *, wait: float | bool = False) -> RolloutReport:
+        """Report on a rollout: at once, or with `wait` when it has ended. `wait` may be a timeout in seconds."""
+        if wait is False:
+            return self._connection.request("rollout", RolloutReport, node=node, id=id)
+        timeout_s = None if wait is True else wait
+        return self._connection.request_within(
+            timeout_s, "rollout_end", RolloutReport, node=node, id=id or self.rollout(node).id
+        )
+
+    def history(self, limit: int = 20) -> list[HistoryEntry]:
+        """List the latest revisions, newest first: who made each, when and why, and its diff."""
+        return self._connection.request("history", list[HistoryEntry], limit=limit)
+
+    def move(self, *run_ids: str) -> Moved:
+        """Have these paused runs, or all, go on under the current revision, where what they have done still fits it."""
+        return self._connection.request("move", Moved, run_ids=list(run_ids) or None)
 
     def promote(self, node: str, *, reason: str = "") -> Applied:
         """Make a node's canary, or its shadow, its only version."""

@@ -10,7 +10,7 @@ from rigray.core.pools import Lane, Pool, Pools, RateWindow, retune
 from rigray.core.records import Header
 from rigray.core.state import Run
 from rigray.spec.plan import Plan, PlanNode
-from rigray.spec.revision import Candidate, Change, Revision
+from rigray.spec.revision import Candidate, Change, Limits, Revision, Version
 
 
 def is_member(candidate: Candidate, header: Header) -> bool:
@@ -44,13 +44,19 @@ class Catalog:
             pool = self._pools.pool(version.node, node.limits)
             if version.id not in self.lanes:
                 self.lanes[version.id] = Lane(version, pool)
-            if (candidate := node.candidate) and candidate.version not in self.lanes:
-                self.lanes[candidate.version] = Lane(revision.versions[candidate.version], pool)
-            if candidate and candidate.shadow:
-                self.lanes[shadow_lane(candidate)] = self.lanes.get(shadow_lane(candidate)) or Lane(
-                    revision.versions[candidate.version], Pool(f"{version.node} (shadow)", node.limits)
-                )
-                self.lanes[shadow_lane(candidate)].id = shadow_lane(candidate)
+            if candidate := node.candidate:
+                if candidate.version not in self.lanes:
+                    self.lanes[candidate.version] = Lane(revision.versions[candidate.version], pool)
+                if candidate.shadow:
+                    self._add_side_lane(shadow_lane(candidate), revision.versions[candidate.version], pool.size)
+                if candidate.scorer:
+                    self._add_side_lane(candidate.scorer, revision.versions[candidate.scorer], pool.size)
+
+    def _add_side_lane(self, lane_id: str, version: Version, size: int) -> None:
+        """A shadow or a scorer has a pool of its own, which never holds back a run."""
+        if lane_id not in self.lanes:
+            self.lanes[lane_id] = Lane(version, Pool(version.node, Limits(pool=size, queue=2**62)))
+            self.lanes[lane_id].id = lane_id
 
     def note(self, change: Change) -> None:
         """Take in a change's withdrawals. Changes are noted in order."""
@@ -122,6 +128,7 @@ class Catalog:
             if candidate := node.candidate:
                 lane = shadow_lane(candidate) if candidate.shadow else candidate.version
                 wanted[lane] = max(math.ceil(replicas * candidate.weight), 1)
+                wanted.update(dict.fromkeys(filter(None, [candidate.scorer]), 1))
         return wanted
 
 

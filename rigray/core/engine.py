@@ -19,13 +19,13 @@ from rigray.core.board import Board, Commands
 from rigray.core.budgets import Account, over_budget
 from rigray.core.calls import CANCELLED
 from rigray.core.pools import RateWindow, Worker, retune
-from rigray.core.records import AnyRecord, Begun, Ending, Header, Reopened
+from rigray.core.records import AnyRecord, Begun, Ending, Header, Reopened, Undo
 from rigray.core.state import QUEUED, RESTORED, Run, Step
 from rigray.core.steps import Steps
-from rigray.errors import StepError
+from rigray.errors import Failure, StepError
 from rigray.spec.messages import ASK, ONCE, Alive, Call, Hello, Report, Result, Stop
 from rigray.spec.revision import START, Change, Revision
-from rigray.spec.values import Value
+from rigray.spec.values import Value, join_dict
 
 FINISHED = ("succeeded", "failed", "cancelled")
 MAX_ACTIVE_RUNS = 10_000
@@ -111,7 +111,12 @@ class Engine(Board):
             run.history = history
             run.log.append(Begun(history))
         self.out.touched[run] = None
-        self.steps.close(run, run.plan.start, run.header.input)
+        if (entry := run.header.entry) is None:
+            self.steps.close(run, run.plan.start, run.header.input)
+        elif (node := run.plan.nodes.get(entry)) and node.version and node.incoming:
+            self.steps.enter_at(run, node)
+        else:
+            self.steps.fail_run(run, Failure("bad_input", f'there is no node "{entry}" at which a run can start'))
         if not run.steps:
             self._settled(run)
 
@@ -176,6 +181,15 @@ class Engine(Board):
             restore.apply(run, record, self.catalog)
         self.activate(run)
 
+    def compensate(self, run: Run) -> None:
+        """Have a loaded run that failed undo its finished steps, last first, and then fail again."""
+        for step, output in list(reversed(run.compensable)) if run.ending and not run.undoing else ():
+            node = run.plan.nodes[step.lane.version.compensate or ""]
+            value = join_dict({"input": step.given or step.value, "output": output})
+            run.log.append(record := Undo(f"{step.key}!", node.id, self.catalog.choose(run, node).id, value))
+            restore.apply(run, record, self.catalog)
+        self.activate(run)
+
     def cancel(self, run: Run) -> None:
         self.steps.fail_run(run, CANCELLED)
 
@@ -187,6 +201,12 @@ class Engine(Board):
             run.status = "succeeded"
             del self.runs[run.id]
             return
+        if run.undoing and run.ending is None:
+            if undo := restore.find_step(run, next(iter(run.to_undo), "")):
+                self.steps.wake(undo)
+                return
+            run.ending = run.undoing
+            run.log.append(Ending(run.ending))
         if run.ending is None:
             try:
                 run.output = flow.run_output(run)

@@ -22,11 +22,12 @@ if TYPE_CHECKING:
 Opening = tuple[PlanNode, Value]
 
 
-def close_node(run: Run, node: PlanNode, output: Value, route: str | None = None) -> list[Opening]:
+def close_node(
+    run: Run, node: PlanNode, output: Value, route: str | None = None, *, taken: tuple[str, ...] | None = None
+) -> list[Opening]:
     """Settle a finished node's edges, and return the nodes that can now run, with their inputs."""
     run.outputs[node.id] = output
-    taken = node.always_taken
-    if taken is None:
+    if taken is None and (taken := node.always_taken) is None:
         taken = tuple(edge.target for edge in node.outgoing if _is_taken(run, node, edge, output, route))
     if node.loops:
         _check_bounds(run, node, taken)

@@ -137,7 +137,7 @@ class Spent(Record, tag=13):
 
 
 class Moved(Record, tag=14):
-    """The run goes on under a later revision."""
+    """The run leaves this revision for a later one, whose versions its unfinished steps now use."""
 
     revision: int
 
@@ -148,9 +148,18 @@ class Begun(Record, tag=15):
     history: Value
 
 
+class Undo(Record, tag=16):
+    """A failed run will compensate one of its finished steps, by this step. They run in the order of these records."""
+
+    step: str
+    node: str
+    version: str
+    value: Value
+
+
 AnyRecord = (
     Opened | Attempted | Closed | Requeued | Substituted | Looped | LoopLeft
-    | Called | Returned | Ending | Reopened | Warned | Spent | Moved | Begun
+    | Called | Returned | Ending | Reopened | Warned | Spent | Moved | Begun | Undo
 )  # fmt: skip
 
 
@@ -172,6 +181,8 @@ class Header(msgspec.Struct, array_like=True, omit_defaults=True, gc=False):
     """For a child run, the run, step and call that wait for it."""
     root: str | None = None
     depth: int = 0
+    entry: str | None = None
+    """The node at which it starts, if not at all those that have no incoming edge."""
 
 
 class Question(msgspec.Struct, frozen=True):

@@ -23,9 +23,11 @@ def find_step(run: Run, key: str, now: float = 0.0) -> Step | None:
     """Find an unfinished step. That of a `for_each` item is made here if it has left no record yet."""
     if step := run.steps.get(key):
         return step
-    name, bracket, index = key.partition("[")
+    if key in run.to_undo:
+        return run.steps.setdefault(key, run.to_undo.pop(key))
+    name, _, index = key.partition("[")
     fan = run.fans.get(name)
-    if not bracket or "/" in key or fan is None or fan.results[int(index[:-1])] is not None:
+    if not key.endswith("]") or "/" in key or fan is None or fan.results[int(index[:-1])] is not None:
         return None
     step = fan.step(run, int(index[:-1]), now)
     step.state = RESTORED
@@ -54,7 +56,13 @@ def apply(run: Run, record: r.AnyRecord, catalog: Catalog) -> None:
         case r.Spent():
             if run.account and run.account.root is run:
                 run.account.add(record)
-        case r.Warned() | r.Moved():
+        case r.Undo():
+            _plan_undo(run, record, catalog)
+        case r.Moved():
+            holders: list[Step | Fan] = [*run.steps.values(), *run.fans.values()]
+            for holder in holders:
+                holder.lane = catalog.lanes[holder.node.version]
+        case r.Warned():
             pass
         case _:
             if step := find_step(run, record.step):
@@ -73,11 +81,25 @@ def _open(run: Run, record: r.Opened, catalog: Catalog) -> None:
         run.outputs[node.id] = b"[]"
 
 
+def _plan_undo(run: Run, record: r.Undo, catalog: Catalog) -> None:
+    if run.undoing is None:
+        run.undoing, run.ending = run.ending, None
+        run.steps, run.fans = {}, {}
+    step = Step(run, record.step, run.plan.nodes[record.node], catalog.lanes[record.version], record.value, 0.0)
+    step.state = RESTORED
+    run.to_undo[step.key] = step
+
+
 def _apply_to_step(
     step: Step, record: r.Attempted | r.Substituted | r.Requeued | r.Called | r.Returned, catalog: Catalog
 ) -> None:
     match record:
-        case r.Attempted(failure=None) | r.Substituted():
+        case r.Attempted(failure=None):
+            if catalog.lanes[record.version].version.compensate and step.run.undoing is None:
+                step.given, step.lane = record.input, catalog.lanes[record.version]
+                step.run.compensable.append((step, record.value))
+            _finish(step, record.value)
+        case r.Substituted():
             _finish(step, record.value)
         case r.Attempted():
             step.attempt = record.attempt
@@ -116,7 +138,8 @@ def _finish(step: Step, value: Value) -> None:
             del run.fans[fan.key]
             run.outputs[fan.node.id] = join_list(result or NULL for result in fan.results)
     elif step.caller is None:
-        run.outputs[step.owner.id] = value
+        if run.undoing is None:
+            run.outputs[step.owner.id] = value
     elif run.ending:  # its caller was no longer listening, but need not call again if the run is reopened
         step.caller[0].end_call(step.caller[1], Recorded(value))
 

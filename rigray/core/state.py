@@ -61,6 +61,12 @@ class Run:
         """Set on the unjournaled run that holds a shadow's copy of a step."""
         self.may_park = False
         """Set once a step has waited for something slow, so that other runs are never examined."""
+        self.undoing: Failure | None = None
+        """While it compensates, the failure with which it will end again."""
+        self.to_undo: dict[str, Step] = {}
+        """Compensating steps that wait for their turn."""
+        self.compensable: list[tuple[Step, Value]] = []
+        """In a run that was read from the journal, the finished steps that can be undone, with their outputs."""
         self.quiet_since: float | None = None
 
     def step_key(self, node: str) -> str:

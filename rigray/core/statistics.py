@@ -40,10 +40,11 @@ class Tally:
                 return (self.steps - steps) / max(now - time, 1.0)
         return 0.0
 
-    def quantile_s(self, share: float) -> float | None:
-        seen = 0
-        for bound, count in zip((*BOUNDS_S, BOUNDS_S[-1]), self.buckets, strict=True):
-            seen += count
-            if count and seen >= share * self.steps:
-                return bound
-        return None
+
+def quantile_s(buckets: list[int], share: float) -> float | None:
+    seen, total = 0, sum(buckets)
+    for bound, count in zip((*BOUNDS_S, BOUNDS_S[-1]), buckets, strict=True):
+        seen += count
+        if count and seen >= share * total:
+            return bound
+    return None

@@ -53,6 +53,16 @@ class Steps:
         except StepError as error:
             self.fail_run(run, replace(error.failure, node=node.id, step=run.step_key(node.id)))
 
+    def enter_at(self, run: Run, node: PlanNode) -> None:
+        """Start a run at one node. Whatever does not follow from it is skipped."""
+        run.open.add(node.id)
+        flow.close_node(run, run.plan.start, run.header.input, taken=())
+        try:
+            if not self._open(run, node, run.header.input):
+                self.close(run, node, b"[]")
+        except StepError as error:
+            self.fail_run(run, replace(error.failure, node=node.id, step=node.id))
+
     def _open(self, run: Run, node: PlanNode, value: Value) -> bool:
         """Start a node's work. Return False if there is none: a `for_each` over no items."""
         lane = self._board.catalog.choose(run, node)
@@ -88,7 +98,7 @@ class Steps:
         if step.run.ending:
             self._remove(step)
             return
-        if lane.broken:
+        if lane.broken and not step.run.rehearsal:
             self.calls.block_on_code(step, lane.broken)
             return
         step.state = QUEUED
@@ -96,7 +106,7 @@ class Steps:
         board.pools.request(step, first=first)
         if (timeout_s := lane.pool.limits.queue_timeout_s) is not None:
             board.at(board.now + timeout_s, self._queued_too_long, step.run.id, step.key, board.now, timeout_s)
-        if lane.lock is not None:
+        if lane.lock is not None and not step.run.rehearsal:
             try:
                 step.lock = self.lock_name(step)
             except StepError as error:
@@ -234,7 +244,7 @@ class Steps:
     def requeue(self, step: Step, *, fresh: bool, delay_s: float = 0.0, lane: Lane | None = None) -> None:
         board = self._board
         step.attempt += 1
-        step.given = None
+        step.given, step.tokens, step.cost = None, 0, 0.0
         step.lane = lane or board.catalog.resolve(step.run.revision, step.lane.id)
         step.due = board.now + delay_s
         if fresh:
@@ -283,7 +293,7 @@ class Steps:
             self.calls.returned(*step.caller, value, None)
         elif fan is not None:
             self._finish_item(step, fan, value)
-        elif not run.rehearsal:
+        elif not run.rehearsal and run.undoing is None:
             self.close(run, step.owner, value, route)
         if not run.steps:
             self._on_settled(run)
@@ -309,6 +319,10 @@ class Steps:
     # Steps that end without a result.
 
     def _give_up(self, step: Step, failure: Failure) -> None:
+        if step.caller is None and step.run.undoing:  # the other compensations still run
+            step.run.log.append(Warned(f"a compensation failed: {failure}"))
+            self.substitute(step, NULL)
+            return
         self._remove(step, settle=False)
         if step.caller is None:
             self.fail_run(step.run, failure)

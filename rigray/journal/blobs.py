@@ -23,6 +23,7 @@ VALUE_FIELDS: dict[type[Any], tuple[str, ...]] = {
     records.Substituted: ("value",),
     records.Called: ("value",),
     records.Returned: ("value", "input"),
+    records.Undo: ("value",),
     records.Begun: ("history",),
 }
 

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable, Sequence
 from contextlib import AbstractContextManager
 from typing import Any, Protocol
+
+from rigray.errors import BadInput
 
 Row = tuple[Any, ...]
 
@@ -33,8 +36,37 @@ class Database(Protocol):
         """Set the database up for writing. Called by the owner, once the stored format is known to be readable."""
 
 
-def open_database(store: str, deployment: str | None = None, *, create: bool = False) -> Database:
-    """Open a store: the path of a SQLite file, or a PostgreSQL URL with the deployment's name."""
-    from rigray.journal.sqlite import SqliteDatabase
+def is_url(store: str) -> bool:
+    return "://" in store
 
-    return SqliteDatabase(store, create=create)
+
+def shown(store: str) -> str:
+    """Return a store without its password and options. Raises `BadInput` for a URL that rigray cannot use."""
+    if not is_url(store):
+        return store
+    scheme, _, rest = store.partition("://")
+    if scheme not in ("postgresql", "postgres"):
+        raise BadInput(
+            f"a store is the path of a SQLite file or a postgresql:// URL, and this one starts with {scheme[:30]}://"
+        )
+    login, at, place = rest.rpartition("@")
+    if re.search("[/@]", login):  # the driver would take part of the password for the host, and show it
+        raise BadInput('in a store\'s URL, write "@" as %40 and "/" as %2F within the user, password and options')
+    return f"postgresql://{login.partition(':')[0]}{at}{place.partition('?')[0]}"
+
+
+def open_database(store: str, deployment: str | None = None, *, create: bool = False) -> Database:
+    """Open a store: the path of a SQLite file, or a PostgreSQL URL with the deployment's name.
+
+    For reading, the name may be left out if the database holds only one.
+    """
+    if not is_url(store):
+        from rigray.journal.sqlite import SqliteDatabase
+
+        return SqliteDatabase(store, create=create)
+    name = shown(store)
+    try:
+        from rigray.journal.postgres import PostgresDatabase
+    except ImportError:
+        raise BadInput(f"the store {name} needs a driver: pip install 'rigray[postgres]'") from None
+    return PostgresDatabase(store, deployment, create=create)

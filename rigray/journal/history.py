@@ -9,7 +9,9 @@ from typing import Any
 from rigray.core import records as r
 from rigray.errors import BadInput, Failure, suggest
 from rigray.journal.reader import JournalReader, StoredRun
+from rigray.spec import changes
 from rigray.spec.messages import ONCE, SPOKE, Usage
+from rigray.spec.reports import HistoryEntry
 from rigray.spec.values import decode
 
 STATUSES = ("queued", "running", "parked", "succeeded", "failed", "cancelled")
@@ -103,6 +105,25 @@ def list_runs(
     return [_info(run) for run in runs]
 
 
+def revision_history(journal: JournalReader, limit: int = 20) -> list[HistoryEntry]:
+    """Return the latest revisions, newest first."""
+    entries = []
+    for c in journal.changes()[::-1][: max(limit, 0)]:
+        diff = changes.diff(journal.revision(c.number - 1), journal.revision(c.number)) if c.number > 1 else ""
+        entries.append(
+            HistoryEntry(
+                revision=c.number,
+                kind=c.kind,
+                summary=c.summary,
+                author=c.author,
+                reason=c.reason,
+                time=c.time,
+                diff=diff,
+            )
+        )
+    return entries
+
+
 def run_info(journal: JournalReader, run_id: str) -> RunInfo:
     runs = journal.runs("id = ?", [run_id], values=False)
     return _info(runs[0] if runs else journal.require_run(run_id))
@@ -147,6 +168,10 @@ class _Timeline:
             case r.Opened():
                 key = self._key(record.node)
                 self.steps[key] = StepInfo(key, record.node, "running", record.version, decode(record.value))
+            case r.Undo():
+                self.steps[record.step] = StepInfo(
+                    record.step, record.node, "running", record.version, decode(record.value)
+                )
             case r.Closed(skipped=True):
                 self.steps[self._key(record.node)] = StepInfo(self._key(record.node), record.node, "skipped")
             case r.Looped():

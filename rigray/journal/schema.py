@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from rigray.errors import StoreError
 from rigray.journal.database import Database
+from rigray.journal.event_tables import EVENT_TABLES
 
 FORMAT = 1
 
@@ -34,6 +35,7 @@ TABLES = [
     "CREATE INDEX questions_by_root ON questions (root)",
     # Small state that belongs to no run, such as the evidence in a rollout.
     "CREATE TABLE notes (name TEXT PRIMARY KEY, note {bytes} NOT NULL)",
+    *EVENT_TABLES,
 ]
 
 

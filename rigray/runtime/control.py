@@ -21,7 +21,7 @@ from rigray.journal.writer import Superseded
 from rigray.runtime import status
 from rigray.runtime.callers import Caller
 from rigray.spec.messages import Reply, Request
-from rigray.spec.reports import Applied, Status
+from rigray.spec.reports import Applied, HistoryEntry, Moved, Status
 from rigray.spec.revision import Bundle, Change, Package, Revision
 from rigray.spec.values import decode
 
@@ -51,11 +51,13 @@ class Control:
             if method is None:
                 raise NotFound(f'this deployment does not know the request "{request.method}". Is it an older rigray?')
             types = _parameter_types(method.__func__)
+            own = {"caller": caller} if "caller" in types else {}
             try:
+                inspect.signature(method).bind(**request.arguments, **own)
                 arguments = {name: msgspec.convert(part, types[name]) for name, part in request.arguments.items()}
-            except msgspec.ValidationError as error:
+            except (TypeError, msgspec.ValidationError) as error:
                 raise BadInput(f"{request.method}: {error}") from None
-            result = method(**arguments, **({"caller": caller} if "caller" in types else {}))
+            result = method(**arguments, **own)
             reply = Reply(request.ticket, msgspec.json.encode(await result if inspect.isawaitable(result) else result))
         except (StoreError, Superseded) as error:
             caller.link.send([Reply(request.ticket, None, error.to_failure())])
@@ -92,8 +94,8 @@ class Control:
     def on_bundles(self, digests: list[str]) -> dict[str, Bundle]:
         return {digest: bundle for digest in digests if (bundle := self._journal.bundle(digest))}
 
-    def on_changes(self) -> list[Change]:
-        return self._scheduler.store.changes
+    def on_history(self, limit: int) -> list[HistoryEntry]:
+        return history.revision_history(self._journal, limit)
 
     async def on_edit(self, package: Package, change: Change, expect: int, withdraw: list[str]) -> Applied:
         return await self._scheduler.revisions.edit(package, change, expect, withdraw)
@@ -121,6 +123,20 @@ class Control:
 
     def on_cancel(self, run_id: str) -> bool:
         return self._scheduler.cancel(run_id)
+
+    async def on_move(self, run_ids: list[str] | None) -> Moved:
+        """Move these runs, or all paused ones, to the current revision."""
+        if run_ids is None:
+            behind = "status != 'succeeded' AND status IN ('parked', 'queued') AND root IS NULL AND revision < ?"
+            run_ids = [run.header.id for run in self._journal.runs(behind, [self._engine.catalog.number], values=False)]
+        obstacles = {}
+        for count, run_id in enumerate(dict.fromkeys(run_ids), 1):
+            obstacles[run_id] = self._scheduler.store.move(self._journal.require_run(run_id))
+            if count % 100 == 0:
+                await asyncio.sleep(0)
+                self._scheduler.tick()
+        refused = {run_id: why for run_id, why in obstacles.items() if why}
+        return Moved(moved=[run_id for run_id in obstacles if run_id not in refused], refused=refused)
 
     def on_pending(self, run_id: str | None) -> list[Question]:
         return self._journal.questions("root = ?", [run_id]) if run_id else self._journal.questions()

@@ -16,12 +16,13 @@ import signal
 import tempfile
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future
 from pathlib import Path
 from typing import Any
 
 import ray
-from ray._private import ray_constants, services
+from ray._private import ray_constants, services, worker
 from ray._private.accelerators import tpu
 from ray._private.node import Node
 
@@ -29,6 +30,9 @@ from rigray.errors import DeployFailed
 
 _OBJECT_STORE_BYTES = 200 * 2**20
 """Only code passes through Ray's object store."""
+_MAX_TEMPORARY_BYTES = 18
+"""A socket's path may be 103 bytes long on macOS, and ours and Ray's folders take up to 85."""
+_PREFIX = "rigray-"
 
 
 def _nothing(*arguments: Any, **keywords: Any) -> None:
@@ -74,27 +78,70 @@ def _replaced() -> Iterator[None]:
         yield
 
 
+def is_ours() -> bool:
+    """Say whether the initialised Ray was started by this process, through rigray or not, and so ends with it."""
+    return bool(worker._global_node and worker._global_node.is_head())
+
+
+def is_alive() -> bool:
+    """Say whether the processes of the Ray that this process started are running."""
+    return not any(
+        kind in (ray_constants.PROCESS_TYPE_RAYLET, ray_constants.PROCESS_TYPE_GCS_SERVER)
+        for kind, _ in worker._global_node.dead_processes()
+    )
+
+
+def logs() -> str:
+    return str(worker._global_node.get_logs_dir_path())
+
+
 def start() -> None:
     """Start Ray. It ends with this process."""
-    folder = tempfile.mkdtemp(prefix="rigray-")
+    is_short = len(os.fsencode(tempfile.gettempdir())) <= _MAX_TEMPORARY_BYTES
+    folder = tempfile.mkdtemp(prefix=_PREFIX, dir=None if is_short or not os.access("/tmp", os.W_OK) else "/tmp")
     atexit.register(_stop, folder)
     token = Path(folder, "token")
     token.write_text(secrets.token_hex(32))
     os.environ.update(RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0", RAY_USAGE_STATS_ENABLED="0")
-    if "RAY_AUTH_TOKEN" not in os.environ:
-        os.environ.setdefault("RAY_AUTH_TOKEN_PATH", str(token))
+    named = Path(os.environ.get("RAY_AUTH_TOKEN_PATH", token))
+    if "RAY_AUTH_TOKEN" not in os.environ and named.parent.name.startswith(_PREFIX):
+        os.environ["RAY_AUTH_TOKEN_PATH"] = str(token)  # not that of a parent process, which removes it as it ends
+
+    def init() -> None:
+        with _replaced():
+            ray.init(
+                "local",
+                include_dashboard=False,
+                log_to_driver=False,
+                logging_level=logging.ERROR,
+                object_store_memory=_OBJECT_STORE_BYTES,
+                _temp_dir=folder,
+            )
+
+    if threading.current_thread() is not threading.main_thread():
+        _in_lasting_thread(init)
+        return
     on_terminate = signal.getsignal(signal.SIGTERM)
-    with _replaced():
-        ray.init(
-            "local",
-            include_dashboard=False,
-            log_to_driver=False,
-            logging_level=logging.ERROR,
-            object_store_memory=_OBJECT_STORE_BYTES,
-            _temp_dir=folder,
-        )
-    if threading.current_thread() is threading.main_thread() and callable(on_terminate):
+    init()
+    if callable(on_terminate):
         signal.signal(signal.SIGTERM, on_terminate)  # Ray replaces the program's own handler
+
+
+def _in_lasting_thread(work: Callable[[], None]) -> None:
+    """Linux kills Ray's processes when the thread that started them ends."""
+    done: Future[None] = Future()
+
+    def work_and_stay() -> None:
+        try:
+            work()
+        except BaseException as error:
+            done.set_exception(error)
+        else:
+            done.set_result(None)
+            threading.Event().wait()
+
+    threading.Thread(target=work_and_stay, name="rigray-ray", daemon=True).start()
+    done.result()
 
 
 def _stop(folder: str) -> None:

@@ -27,6 +27,11 @@ def endpoint_file(name: str) -> Path:
     return Path(HOME, f"{name}.endpoint").resolve()
 
 
+def names() -> list[str]:
+    """Return the deployments that have a file here. One that was killed has left its file behind."""
+    return sorted(path.stem for path in Path(HOME).glob("*.endpoint"))
+
+
 def publish(path: Path, endpoint: Endpoint) -> None:
     if path.parent.is_dir():  # it is not, where the scheduler runs on another machine
         with tempfile.NamedTemporaryFile(dir=path.parent, delete=False) as file:
@@ -34,8 +39,14 @@ def publish(path: Path, endpoint: Endpoint) -> None:
         os.replace(file.name, path)
 
 
+def withdraw(path: Path, endpoint: Endpoint) -> None:
+    """Remove the file, unless a successor has written its own."""
+    if read(path) == endpoint:
+        path.unlink(missing_ok=True)
+
+
 def read(path: Path) -> Endpoint | None:
     try:
         return msgspec.json.decode(path.read_bytes(), type=Endpoint)
-    except FileNotFoundError:
+    except (OSError, msgspec.DecodeError):
         return None

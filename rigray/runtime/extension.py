@@ -10,7 +10,12 @@ from rigray.spec.revision import Revision
 if TYPE_CHECKING:
     from rigray.runtime.scheduler import Scheduler
 
-EXTENSIONS: tuple[str, ...] = ()
+EXTENSIONS: tuple[str, ...] = (
+    "rigray.runtime.rollouts:Rollouts",
+    "rigray.runtime.scaling:Scaling",
+    "rigray.runtime.ingress:Ingress",
+    "rigray.runtime.delivery:Delivery",
+)
 """Each is built anew whenever the scheduler starts or reloads."""
 
 

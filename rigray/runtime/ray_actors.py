@@ -6,6 +6,7 @@ import asyncio
 import gc
 import io
 import logging
+import os
 import secrets
 import sys
 import threading
@@ -13,9 +14,11 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import msgspec
 import ray
+from ray.experimental import internal_kv
 
-from rigray.errors import Failure, RigrayError
+from rigray.errors import Failure, RigrayError, Unavailable
 from rigray.runtime import endpoints, stream
 from rigray.runtime.links import Link
 from rigray.runtime.loops import LoopThread
@@ -39,6 +42,11 @@ def _exit() -> None:
     ray.kill(ray.get_runtime_context().current_actor)
 
 
+def _adopt(environment: dict[str, str]) -> None:
+    os.environ.update(environment)
+    sys.path += [path for path in environment.get("PYTHONPATH", "").split(os.pathsep) if path and path not in sys.path]
+
+
 def _calm_collector() -> None:
     """Steps make many short-lived objects. Looking for cycles among them less often saves a tenth of the time."""
     gc.freeze()
@@ -48,6 +56,13 @@ def _calm_collector() -> None:
 class SchedulerActor:
     def __init__(self, launch: Launch) -> None:
         self._launch = launch
+        self._is_closed = False
+        _adopt(launch.environment)
+        if launch.log_file:
+            with open(launch.log_file, "ab") as log:
+                os.dup2(log.fileno(), 2)
+        # Credentials are not stored. Those of later edits wait for a restart in Ray's memory, beside `launch`.
+        self._secrets_key = f"rigray/{ray.get_runtime_context().get_actor_id()}"
         self._was_restarted = ray.get_runtime_context().was_current_actor_reconstructed
         self._started = asyncio.run_coroutine_threadsafe(self._start(), LoopThread("rigray-scheduler").loop)
 
@@ -58,6 +73,12 @@ class SchedulerActor:
         launch = self._launch
         host = RayHost(launch)
         service = Service(launch, host)
+        if self._was_restarted and (kept := internal_kv._internal_kv_get(self._secrets_key)):
+            service.secrets.update(msgspec.json.decode(kept))
+        service.secrets.on_change = lambda now: internal_kv._internal_kv_put(
+            self._secrets_key, msgspec.json.encode(now)
+        )
+        service.on_closed = lambda: self._closed(host.endpoint)
         host.endpoint, self._server = await stream.listen(
             ray.util.get_node_ip_address(), secrets.token_urlsafe(32), service.accept
         )
@@ -69,11 +90,16 @@ class SchedulerActor:
         except RigrayError as error:
             return error.to_failure()
         if launch.endpoint_file:
-            endpoints.publish(path := Path(launch.endpoint_file), host.endpoint)
-            service.on_closed = lambda: path.unlink(missing_ok=True)
+            endpoints.publish(Path(launch.endpoint_file), host.endpoint)
         _calm_collector()
         self._serving = asyncio.create_task(self._serve(service))
         return host.endpoint
+
+    def _closed(self, endpoint: stream.Endpoint) -> None:
+        self._is_closed = True
+        if self._launch.endpoint_file:
+            endpoints.withdraw(Path(self._launch.endpoint_file), endpoint)
+        internal_kv._internal_kv_del(self._secrets_key)
 
     async def _serve(self, service: Any) -> None:
         try:
@@ -84,13 +110,22 @@ class SchedulerActor:
         _exit()
 
     async def endpoint(self) -> stream.Endpoint | Failure:
+        if self._is_closed:
+            return Unavailable("it has been shut down").to_failure()
         return await asyncio.wrap_future(self._started)
+
+    async def terms(self) -> tuple[str, bool] | None:
+        """Return its store, as it is shown, and whether it is detached. One that is on its way out has none."""
+        from rigray.journal.database import shown
+
+        return None if self._is_closed else (shown(self._launch.store), self._launch.detached)
 
 
 class NodeActor:
     """Starts empty, so that one can be kept warm for whichever node next needs an actor."""
 
-    def __init__(self, scheduler_name: str) -> None:
+    def __init__(self, scheduler_name: str, environment: dict[str, str]) -> None:
+        _adopt(environment)
         self._scheduler_name = scheduler_name
         self._worker: Worker | None = None
         self._attached = threading.Event()
@@ -124,10 +159,10 @@ class NodeActor:
         _calm_collector()
         return None
 
-    async def worker_id(self) -> tuple[str, str] | None:
-        """Return the id and lane of a worker that has served a scheduler."""
-        worker = self._worker
-        return (worker.assignment.worker, worker.assignment.lane) if worker and worker.link else None
+    async def worker_id(self) -> tuple[str, str, str] | None:
+        """Return the id, lane and machine of a worker that has served a scheduler."""
+        worker, machine = self._worker, ray.get_runtime_context().get_node_id()
+        return (worker.assignment.worker, worker.assignment.lane, machine) if worker and worker.link else None
 
     async def attach(self, endpoint: stream.Endpoint, epoch: int) -> dict[str, str] | None:
         """Connect to a scheduler, unless a later one has been here. Return the worker's credentials."""

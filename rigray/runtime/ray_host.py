@@ -6,12 +6,15 @@ import asyncio
 import contextlib
 import functools
 import secrets
+from collections import Counter
 from typing import Any
 
 import ray
 from ray.exceptions import RayError
 
 from rigray.errors import DeployFailed, refusal
+from rigray.journal.database import shown
+from rigray.runtime import machines
 from rigray.runtime.ray_actors import NAMESPACE, NodeActor, find_actor
 from rigray.runtime.service import Launch
 from rigray.runtime.stream import Endpoint
@@ -40,9 +43,11 @@ class RayHost:
 
     def __init__(self, launch: Launch) -> None:
         self._launch = launch
-        self._prefix = f"{launch.name}/{digest(launch.store, 8)}/"
+        self._prefix = f"{launch.name}/{digest(shown(launch.store), 8)}/"
         self._actors: dict[str, tuple[asyncio.Future[tuple[Any, Any]], str]] = {}
         """By worker id, the actor as it is being created, and its lane."""
+        self._machines: dict[str, str] = {}
+        """By worker id, the machine that it was sent to."""
         self._spare: asyncio.Task[Any] | None = None
         self._spare_timer: asyncio.TimerHandle | None = None
         self._spare_delay_s = _FIRST_SPARE_DELAY_S
@@ -55,10 +60,25 @@ class RayHost:
             # Detached, since other actors die with their creator even if it restarts. They exit by themselves.
             name = self._prefix + secrets.token_hex(6)
             settings = {"name": name, "namespace": NAMESPACE, "lifetime": "detached", "enable_task_events": False}
-            actor = _node_class().options(**{"num_cpus": 0, **settings, **options}).remote(self._launch.name)
+            own = options.get("runtime_env", {}).get("env_vars", {})
+            environment = {name: value for name, value in self._launch.environment.items() if name not in own}
+            actor = (
+                _node_class().options(**{"num_cpus": 0, **settings, **options}).remote(self._launch.name, environment)
+            )
             return actor, actor.ready.remote(warm)
 
         return await asyncio.to_thread(create)
+
+    async def _place(self, assignment: Assignment, options: dict[str, Any]) -> tuple[Any, Any]:
+        """Create an actor where its version has fewest. Only Ray knows where resources are free, so it places those."""
+        alive, silent = await asyncio.to_thread(machines.survey)
+        if assignment.version.resources or not alive:
+            return await self._create(options | {"scheduling_strategy": "SPREAD"} | machines.away_from(silent))
+        placed = [(self._machines.get(worker, ""), lane) for worker, (_, lane) in self._actors.items()]
+        replicas = Counter(machine for machine, lane in placed if lane == assignment.lane)
+        chosen = machines.choose(alive, replicas, Counter(machine for machine, _ in placed))
+        self._machines[assignment.worker] = chosen
+        return await self._create(options | machines.on(chosen))
 
     async def start(self, assignment: Assignment, epoch: int) -> None:
         version = assignment.version
@@ -70,9 +90,9 @@ class RayHost:
         is_replica = any(lane == assignment.lane for _, lane in self._actors.values())
         if self._spare is not None and not options and not is_replica:
             creating, self._spare = self._spare, None
+            self._machines[assignment.worker] = machines.here()
         else:
-            options |= {"scheduling_strategy": "SPREAD"} if is_replica else {}
-            creating = asyncio.create_task(self._create(options))
+            creating = asyncio.create_task(self._place(assignment, options))
         self._actors[assignment.worker] = (creating, assignment.lane)
         waiting_for = (
             f"was not given {version.resources}; other actors may hold them" if version.resources else "got no actor"
@@ -111,8 +131,9 @@ class RayHost:
                 found: asyncio.Future[tuple[Any, Any]] = asyncio.Future()
                 found.set_result((actor, None))
                 self._actors[worker[0]] = (found, worker[1])
+                self._machines[worker[0]] = worker[2]
 
-        self._actors, self._spare = {}, None
+        self._actors, self._machines, self._spare = {}, {}, None
         await asyncio.gather(*map(identify, await asyncio.to_thread(find)))
         return list(self._actors)
 
@@ -127,6 +148,7 @@ class RayHost:
         return given
 
     async def stop(self, worker: str, *, force: bool) -> None:
+        self._machines.pop(worker, None)
         if entry := self._actors.pop(worker, None):
             await asyncio.shield(self._end(entry[0], force=force))
 
@@ -144,7 +166,7 @@ class RayHost:
         def make_spare() -> None:
             self._spare_timer = None
             if self._spare is None and not self._is_closed:
-                self._spare = asyncio.create_task(self._create({}, warm=True))
+                self._spare = asyncio.create_task(self._create(machines.on(machines.here()), warm=True))
 
         if self._spare is None and self._spare_timer is None:
             self._spare_timer = asyncio.get_running_loop().call_later(self._spare_delay_s, make_spare)
@@ -174,8 +196,7 @@ def _options(version: Version, given: dict[str, str]) -> dict[str, Any]:
 
 def _check_fit(version: Version) -> None:
     wanted = _amounts(version)
-    machines = [node["Resources"] for node in ray.nodes() if node["Alive"]]
-    if not any(all(machine.get(name, 0) >= amount for name, amount in wanted.items()) for machine in machines):
+    if not any(machine.fits(wanted) for machine in machines.listed()):
         asked = ", ".join(f"{amount:g} {name}" for name, amount in wanted.items())
         raise DeployFailed(
             f'node "{version.node}" asks for {asked}, and no machine in the cluster has that. '

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import asyncio
+import contextlib
 import logging
-from collections.abc import Callable
+import time
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
 from rigray.errors import AlreadyOwned, RigrayError
-from rigray.journal.database import open_database
+from rigray.journal.database import is_url, open_database
 from rigray.journal.sqlite import IN_MEMORY
 from rigray.journal.writer import Journal, Superseded
 from rigray.runtime.hosts import Host
@@ -16,7 +18,10 @@ from rigray.runtime.links import Link
 from rigray.runtime.scheduler import Scheduler
 
 log = logging.getLogger("rigray")
-_MAX_PAUSE_S = 2.0
+_MAX_PAUSE_S = 1.0
+_PING_S = 1.0
+_OWN_LOCK_PATIENCE_S = 60.0
+"""How long a database server may go on holding the lock of a connection that we have lost."""
 
 
 @dataclass(frozen=True)
@@ -24,11 +29,27 @@ class Launch:
     """What a scheduler is started with, each time."""
 
     name: str
-    store: str
+    store: str = field(repr=False)
     secrets: dict[str, str] = field(default_factory=dict, repr=False)
     endpoint_file: str | None = None
     """Where to write the scheduler's address, for `connect` from the same folder."""
     start_timeout_s: float | None = None
+    detached: bool = False
+    environment: dict[str, str] = field(default_factory=dict, repr=False)
+    """The deployer's variables, for actors in a Ray that an earlier process started."""
+    log_file: str | None = None
+
+
+class _Secrets(dict[str, str]):
+    """Credentials that say when they change."""
+
+    on_change: Callable[[dict[str, str]], None] | None = None
+
+    def update(self, given: Mapping[str, str]) -> None:  # type: ignore[override]
+        if not given.items() <= self.items():
+            super().update(given)
+            if self.on_change:
+                self.on_change(dict(self))
 
 
 class Service:
@@ -38,7 +59,7 @@ class Service:
         """Called before callers are told that the deployment is gone."""
         self._launch = launch
         self._host = host
-        self._secrets = dict(launch.secrets)
+        self.secrets = _Secrets(launch.secrets)
 
     async def open(self, *, serve: bool) -> None:
         """Take the lease and resume. Raises if the store is owned or cannot be used."""
@@ -48,8 +69,13 @@ class Service:
         )
         scheduler = None
         try:
-            self.scheduler = scheduler = Scheduler(launch.name, journal, self._host, self._secrets)
+            self.scheduler = scheduler = Scheduler(launch.name, journal, self._host, self.secrets)
+            latest = dict(self.secrets)
             await scheduler.start(serve=serve)
+            if serve:  # a worker that was being replaced still knows the credentials from before
+                scheduler.add_secrets(latest)
+            if is_url(launch.store):
+                scheduler.spawn(_watch(journal))
         except BaseException as error:
             if scheduler:
                 scheduler.end(error)
@@ -89,12 +115,15 @@ class Service:
 
     async def reopen(self, *, serve: bool) -> bool:
         """Try until the store works again. Return False if someone else has taken it."""
-        pause_s = 0.05
+        pause_s, locked_since = 0.05, None
         while True:
             await asyncio.sleep(pause_s)
             try:
                 await self.open(serve=serve)
             except AlreadyOwned as error:
+                locked_since = locked_since or time.monotonic()
+                if time.monotonic() < locked_since + _OWN_LOCK_PATIENCE_S and await asyncio.to_thread(self._may_be_us):
+                    continue
                 log.error("the scheduler stops: %s", error)
                 return False
             except RigrayError as error:
@@ -102,3 +131,22 @@ class Service:
                 pause_s = min(pause_s * 2, _MAX_PAUSE_S)
             else:
                 return True
+
+    def _may_be_us(self) -> bool:
+        """Say whether the lock may belong to a connection of our own, or of the scheduler that we were restarted for."""
+        if not is_url(self._launch.store):
+            return False
+        if self.scheduler is None:
+            return True
+        try:
+            with contextlib.closing(open_database(self._launch.store, self._launch.name)) as database:
+                return database.query("SELECT epoch FROM deployment") == [(self.scheduler.journal.epoch,)]
+        except RigrayError:
+            return True
+
+
+async def _watch(journal: Journal) -> None:
+    """A lock is lost with its connection. Notice that even when idle, so as to take it again."""
+    while True:
+        await asyncio.sleep(_PING_S)
+        journal.database.query("SELECT 1")

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 from rigray.core.catalog import shadow_lane
 from rigray.core.pools import Lane
 from rigray.core.state import RUNNING
+from rigray.core.statistics import quantile_s
 from rigray.journal.sqlite import IN_MEMORY
 from rigray.spec.reports import ActorStatus, NodeStatus, Status, VersionStatus
 
@@ -27,6 +28,8 @@ def snapshot(scheduler: Scheduler) -> Status:
             roles[shadow_lane(candidate)] = ("shadow", candidate.weight)
         elif candidate:
             roles[candidate.version] = ("canary", candidate.weight)
+        if candidate and candidate.scorer:
+            roles[candidate.scorer] = ("score", 0.0)
     nodes: dict[str, NodeStatus] = {}
     for lane in [
         *(catalog.lanes[id] for id in roles),
@@ -63,8 +66,8 @@ def _version(scheduler: Scheduler, lane: Lane, role: str, weight: float) -> Vers
         steps=tally.steps,
         errors=tally.errors,
         rate=tally.rate(time.time()),
-        p50_s=tally.quantile_s(0.5),
-        p99_s=tally.quantile_s(0.99),
+        p50_s=quantile_s(tally.buckets, 0.5),
+        p99_s=quantile_s(tally.buckets, 0.99),
         tokens=tally.tokens,
         cost=tally.cost,
         problem=lane.broken,

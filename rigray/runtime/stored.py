@@ -6,8 +6,10 @@ import math
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
+from rigray.core import moving
 from rigray.core.board import Commands
 from rigray.core.engine import FINISHED
+from rigray.core.records import AnyRecord, Header, Moved
 from rigray.core.state import CODE, Run
 from rigray.journal.reader import StoredRun
 from rigray.spec.values import decode, encode, join_list
@@ -58,15 +60,39 @@ class Stored:
             parent = self._journal.require_run(header.parent[0])
             if parent.status == "parked" and not self._has_just_left(parent.header.id):
                 yield from self._load(parent)
-        self.learn(header.revision)
-        yield self._engine.load(header, self._journal.records(header))
+        yield self._engine.load(header, self._records(header))
+
+    def _records(self, header: Header) -> list[AnyRecord]:
+        """Read a run's records, and make known every revision that they speak of."""
+        records = self._journal.records(header)
+        for number in (*(record.revision for record in records if isinstance(record, Moved)), header.revision):
+            self.learn(number)
+        return records
+
+    def move(self, stored: StoredRun) -> str | None:
+        """Have a paused run go on under the current revision. Return why it cannot, if so."""
+        header, catalog = stored.header, self._engine.catalog
+        if header.parent or stored.status not in ("parked", "queued") or header.id in self._engine.runs:
+            return "only a paused run that is not a child run can be moved"
+        records, old_plan = self._records(header), catalog.plan(header)
+        moved, header.revision = Moved(header.revision), catalog.number
+        if why := moving.obstacle(records, old_plan, catalog.plan(header), catalog):
+            return why
+        self._scheduler.stir()
+        if stored.status == "queued":
+            self._journal.defer("UPDATE runs SET revision = ? WHERE number = ?", [header.revision, header.number])
+        else:
+            run = self._engine.load(header, [*records, moved])
+            run.log.append(moved)
+            self._engine.activate(run)
+        return None
 
     def _has_just_left(self, run_id: str) -> bool:
         """Say whether a run has ended since the last commit, so that what is stored about it is out of date."""
         return any(run.id == run_id and run.status != "running" for run in self._engine.out.statuses)
 
-    def wake(self, stored: StoredRun, *, reopen: bool = False) -> Run:
-        """Have a run in memory and going. With `reopen`, one that has failed tries its unfinished steps again."""
+    def wake(self, stored: StoredRun, *, reopen: bool = False, compensate: bool = False) -> Run:
+        """Have a run in memory and going. One that has failed can `reopen` its unfinished steps, or `compensate`."""
         if run := self._engine.runs.get(stored.header.id):
             return run
         self._scheduler.stir()
@@ -77,6 +103,8 @@ class Stored:
             self._engine.reopen(run)
             if run.status == "running" and not run.steps:  # it was cancelled before its turn in its session
                 self._engine.begin(run, self._history(run))
+        elif compensate:
+            self._engine.compensate(run)
         else:
             self._engine.activate(run)
         return run

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import AliasChoices, BeforeValidator, Field
+from pydantic import AfterValidator, AliasChoices, BeforeValidator, Field, model_validator
 
+from rigray.spec.events import Events
+from rigray.spec.federation import Exports
 from rigray.spec.fields import Count, Duration, Flag, Identifier, Number, Positive, Rate, Schema, Spec, Text
 from rigray.spec.models import ModelSpec
 from rigray.spec.nodes import Options
@@ -13,6 +15,15 @@ from rigray.spec.nodes import Options
 
 def _condition(given: Any) -> Any:
     return str(given).lower() if isinstance(given, bool) else given
+
+
+def _rising(steps: list[float]) -> list[float]:
+    if steps != sorted(set(steps)):
+        raise ValueError("each share must be larger than the one before")
+    return steps
+
+
+Measure = Literal["errors", "latency", "tokens", "cost", "score"]
 
 
 class EdgeSpec(Spec):
@@ -28,6 +39,20 @@ class EdgeSpec(Spec):
     """The source's name in a dict of inputs. By default, its id."""
 
 
+class RolloutSpec(Spec):
+    """How a canary is judged."""
+
+    steps: Annotated[list[Annotated[Number, Field(gt=0, lt=1)]], AfterValidator(_rising)] = Field(default_factory=list)
+    """The shares that it goes through. With none, it is measured, and a person decides."""
+    margins: dict[Measure, Annotated[Number, Field(gt=0)] | None] = Field(default_factory=dict)
+
+    @model_validator(mode="after")
+    def _differences_below_one(self) -> Self:
+        if any((self.margins.get(name) or 0) >= 1 for name in ("errors", "score")):
+            raise ValueError("the margins of errors and score are differences between shares, so they are below 1")
+        return self
+
+
 class CandidateSpec(Spec):
     """A canary or a shadow of a node."""
 
@@ -35,7 +60,9 @@ class CandidateSpec(Spec):
     weight: Annotated[Number, Field(le=1)]
     salt: str = ""
     shadow: Flag = False
-    rollout: dict[str, Any] | None = None
+    rollout: RolloutSpec | None = None
+    score: dict[str, Any] | None = None
+    """A node that gives each output a score from 0 to 1."""
 
 
 class Execution(Options):
@@ -88,6 +115,8 @@ class Settings(Spec):
     tools: dict[str, dict[str, Any]] = Field(default_factory=dict)
     memory: dict[str, dict[str, Any]] = Field(default_factory=dict)
     api: Api | None = None
+    events: Events | None = None
+    exports: Exports | None = None
     output: Any = None
     """Templates that give the run's output."""
     environment: dict[str, str] = Field(default_factory=dict)

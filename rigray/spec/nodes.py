@@ -15,6 +15,8 @@ class Replicas(Spec):
 
     min: Positive = 1
     max: Positive
+    shrink_after: Duration = 30.0
+    """How long the load stays low before actors are stopped."""
 
     @model_validator(mode="after")
     def _ordered(self) -> Self:
@@ -87,6 +89,8 @@ class NodeSpec(Options):
     join: Literal["all", "any"] = "all"
     for_each: Annotated[Flag | str, Field(union_mode="left_to_right")] = False
     """`true` for one step per item of the input, or a template that gives the list."""
+    compensate: Identifier | None = None
+    """The node that undoes a finished step, given its `input` and `output`, when an event's retries run out."""
     lock: Text | None = None
     """Steps with the same lock, which may be a template, run one at a time."""
 
@@ -122,6 +126,7 @@ class Code(Spec):
 
     digest: str
     takes_context: bool = False
+    parameters: list[str] = Field(default_factory=list)
     accepts: dict[str, Any] | None = None
     returns: dict[str, Any] | None = None
     options: dict[str, Any] = Field(default_factory=dict)

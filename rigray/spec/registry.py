@@ -31,6 +31,15 @@ BUILT_IN: dict[str, dict[str, str]] = {
         "sqlite": "rigray.spec.memory:SqliteMemorySpec",
         "pgvector": "rigray.spec.memory:PgvectorMemorySpec",
     },
+    "sources": {
+        "webhook": "rigray.spec.events:WebhookSourceSpec",
+        "timer": "rigray.spec.events:TimerSourceSpec",
+        **dict.fromkeys(("redis", "rabbitmq", "kafka"), "rigray.spec.events:BrokerSourceSpec"),
+    },
+    "sinks": {
+        "webhook": "rigray.spec.events:WebhookSinkSpec",
+        **dict.fromkeys(("redis", "rabbitmq", "kafka"), "rigray.spec.events:BrokerSinkSpec"),
+    },
 }
 """For each group, the spec class of each type. A plugin adds to a group with an entry point in `rigray.GROUP`."""
 

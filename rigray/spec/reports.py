@@ -35,7 +35,7 @@ class VersionStatus(Report, frozen=True, kw_only=True):
 
     version: str
     role: str
-    """`stable`, `canary`, `shadow`, or `old` for one that an edit has replaced."""
+    """`stable`, `canary`, `shadow`, `score`, or `old` for one that an edit has replaced."""
     weight: float
     actors: list[ActorStatus]
     running: int
@@ -65,3 +65,77 @@ class Status(Report, frozen=True, kw_only=True):
     active_runs: int
     held_runs: int
     nodes: dict[str, NodeStatus]
+
+
+class SideReport(Report, frozen=True, kw_only=True):
+    """What one side of a rollout did in its steps' first tries. Tokens, cost and score are means."""
+
+    steps: int
+    errors: int
+    p50_s: float | None
+    p99_s: float | None
+    tokens: float
+    cost: float
+    score: float | None
+    last_error: str | None
+
+    def __str__(self) -> str:
+        parts = [f"{self.steps} steps", f"{self.errors / max(self.steps, 1):.1%} errors"]
+        if self.p50_s is not None and self.p99_s is not None:
+            parts.append(f"p50 {self.p50_s * 1000:,.1f} ms, p99 {self.p99_s * 1000:,.1f} ms")
+        if self.tokens or self.cost:
+            parts.append(f"{self.tokens:,.0f} tokens and cost {self.cost:.3g} a step")
+        if self.score is not None:
+            parts.append(f"score {self.score:.2f}")
+        return ", ".join(parts)
+
+
+class RolloutReport(Report, frozen=True, kw_only=True):
+    """A canary or a shadow, beside the stable version over the same period."""
+
+    id: str
+    node: str
+    kind: str
+    """`canary` or `shadow`."""
+    state: str
+    """`running`, `promoted` or `aborted`."""
+    weight: float
+    steps: list[float]
+    stable: SideReport
+    candidate: SideReport
+    verdict: str
+    agreement: float | None
+    """For a shadow, the share of its steps that gave the stable version's output."""
+    differences: list[dict[str, str]]
+    """For a shadow, the first few steps that did not."""
+    dropped: int
+    """For a shadow, the copies that it had no room for."""
+
+    def __str__(self) -> str:
+        lines = [f"{self.kind} of {self.node} at {self.weight:.0%}: {self.state}"]
+        lines += [f"  stable: {self.stable}", f"  {self.kind}: {self.candidate}"]
+        if self.agreement is not None:
+            lines.append(f"  agreement: {self.agreement:.1%}, with {self.dropped} copies dropped")
+        if self.candidate.last_error:
+            lines.append(f"  last error: {self.candidate.last_error}")
+        return "\n".join(lines + [f"  verdict: {self.verdict}"] * bool(self.verdict))
+
+
+class HistoryEntry(Report, frozen=True, kw_only=True):
+    """One revision: who made it, when and why, and how it differs from the one before."""
+
+    revision: int
+    kind: str
+    """`deploy`, `apply`, `edit`, `rollback` or `rollout`."""
+    summary: str
+    author: str
+    reason: str
+    time: float
+    diff: str
+
+
+class Moved(Report, frozen=True, kw_only=True):
+    """Which paused runs now follow the current revision, and why the others do not."""
+
+    moved: list[str]
+    refused: dict[str, str]

@@ -47,6 +47,7 @@ class Version(Frozen, frozen=True, kw_only=True):
     on_error: str = "fail"
     fallback_node: str | None = None
     fallback_value: Any = None
+    compensate: str | None = None
     input: Any = None
     for_each: str | bool = False
     batch_size: int | None = None
@@ -67,6 +68,7 @@ class Limits(Frozen, frozen=True, kw_only=True):
     rate: tuple[int, float] | None = None
     min_replicas: int = 1
     max_replicas: int = 1
+    shrink_after_s: float = 30.0
 
 
 class Candidate(Frozen, frozen=True, kw_only=True):
@@ -77,6 +79,8 @@ class Candidate(Frozen, frozen=True, kw_only=True):
     salt: str
     shadow: bool = False
     rollout: dict[str, Any] | None = None
+    scorer: str | None = None
+    """The version that runs the user's score function."""
 
 
 class Node(Frozen, frozen=True, kw_only=True):

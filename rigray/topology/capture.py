@@ -192,6 +192,7 @@ def _describe(target: Any, signature: Signature) -> dict[str, Any]:
             accepts["x-or-first"] = True
     return {
         "takes_context": signature.context is not None,
+        "parameters": list(schemas),
         "accepts": accepts,
         "returns": _json_schema(signature.hints.get("return", Any), "the return value", "serialization"),
         "options": dict(getattr(target, OPTIONS_ATTRIBUTE, {})),

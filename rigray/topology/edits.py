@@ -81,18 +81,30 @@ def canary(
     *,
     patch: dict[str, Any] | None = None,
     weight: float | None = None,
-    rollout: dict[str, Any] | None = None,
     steps: Sequence[float] | None = None,
+    score: Any = None,
+    margins: dict[str, float | None] | None = None,
     **keys: Any,
 ) -> TopologyGraph:
-    """Send a share of runs to a second version of a node. With only a `weight`, change the share."""
+    """Send a share of runs to a second version of a node: a fixed `weight`, or rising `steps` that are judged.
+
+    Given no new code and no patch, this changes how the node's present canary or shadow goes on.
+    """
     if steps is not None:
+        steps = list(steps[:-1] if len(steps) > 1 and steps[-1] == 1 else steps)  # all runs is what promotion means
         if weight is not None or not steps:
             raise EditRefused("give a canary either a weight or one or more steps")
-        weight, rollout = steps[0], {**(rollout or {}), "steps": list(steps)}
-    settings = {"weight": 0.1 if weight is None else weight, "rollout": rollout, "shadow": False}
-    _set_candidate(graph, id, target, {**(patch or {}), **keys}, settings)
-    graph.summary.append(f"canary {id} at {settings['weight']!r}")
+    weight = steps[0] if steps else 0.1 if weight is None else weight
+    settings = {"weight": weight, "shadow": False, "rollout": {"steps": steps or [], "margins": margins or {}}}
+    _set_candidate(graph, id, target, {**(patch or {}), **keys}, settings, score)
+    graph.summary.append(f"canary {id} at {weight!r}")
+    return graph
+
+
+def set_share(graph: TopologyGraph, id: str, weight: float) -> TopologyGraph:
+    """Change the share of a node's canary or shadow, and nothing else."""
+    graph.node(id)[CANDIDATE] = _take_candidate(graph, id) | {"weight": weight}
+    graph.summary.append(f"canary {id} at {weight!r}")
     return graph
 
 
@@ -104,20 +116,28 @@ def shadow(
     *,
     patch: dict[str, Any] | None = None,
     weight: float = 1.0,
+    score: Any = None,
     **keys: Any,
 ) -> TopologyGraph:
     """Give a second version of a node copies of real inputs. Its results reach no run."""
-    _set_candidate(graph, id, target, {**(patch or {}), **keys}, {"weight": weight, "rollout": None, "shadow": True})
+    settings = {"weight": weight, "shadow": True, "rollout": None}
+    _set_candidate(graph, id, target, {**(patch or {}), **keys}, settings, score)
     graph.summary.append(f"shadow {id}")
     return graph
 
 
 def _set_candidate(
-    graph: TopologyGraph, id: str, target: Any, changes: dict[str, Any], settings: dict[str, Any]
+    graph: TopologyGraph, id: str, target: Any, changes: dict[str, Any], settings: dict[str, Any], score: Any
 ) -> None:
     node = graph.node(id)
+    if score is not None:
+        settings["score"] = graph.node_keys(score, {})
     if CANDIDATE in node and target is None and not changes:
-        node[CANDIDATE] = node[CANDIDATE] | settings
+        old = node[CANDIDATE]
+        if settings["rollout"] and not settings["rollout"]["margins"]:
+            settings["rollout"]["margins"] = _margins(old)
+        is_same_trial = score is None and old["shadow"] == settings["shadow"] and _margins(old) == _margins(settings)
+        node[CANDIDATE] = old | settings | ({} if is_same_trial else {"salt": secrets.token_hex(8)})
     elif CANDIDATE in node:
         raise EditRefused(f'node "{id}" already has a canary or a shadow. Promote or abort it first.')
     elif shared := set(changes) & set(LIMIT_KEYS):
@@ -125,6 +145,10 @@ def _set_candidate(
     else:
         keys = {key: value for key, value in _changed(graph, id, target, changes).items() if key not in LIMIT_KEYS}
         node[CANDIDATE] = {"node": keys, "salt": secrets.token_hex(8), **settings}
+
+
+def _margins(candidate: dict[str, Any]) -> dict[str, Any]:
+    return dict((candidate.get("rollout") or {}).get("margins", {}))
 
 
 def promote(graph: TopologyGraph, id: str) -> TopologyGraph:

@@ -85,7 +85,27 @@ class _Freezer:
                 f'a shadow of node "{node.spec.id}" would repeat its effects, since it has effect="{effect}". '
                 'If it only reads, say effect="none".'
             )
-        return Candidate(version=version, weight=spec.weight, salt=spec.salt, shadow=spec.shadow, rollout=spec.rollout)
+        return Candidate(
+            version=version,
+            weight=spec.weight,
+            salt=spec.salt or version,
+            shadow=spec.shadow,
+            rollout=spec.rollout.model_dump() if spec.rollout else None,
+            scorer=self._scorer(node.scorer, prefix) if node.scorer else None,
+        )
+
+    def _scorer(self, node: ResolvedNode, prefix: str) -> str:
+        """A score function takes `input` and `output` by name, or the output as its only parameter."""
+        code = getattr(node.spec, "code", None)
+        if (
+            code
+            and len(code.parameters) > 1
+            and not {"input", "output"} >= set((code.accepts or {}).get("required", ()))
+        ):
+            raise EditRefused("a score function takes (output), or (input, output)")
+        given = "{{ value.output }}" if code and len(code.parameters) == 1 else None
+        node.spec = node.spec.model_copy(update={"id": f"{node.spec.id} (score)", "input": given, "effect": "none"})
+        return self._version(node, prefix)
 
     def _version(self, node: ResolvedNode, prefix: str) -> str:
         spec = node.spec
@@ -110,6 +130,7 @@ class _Freezer:
             on_error=spec.on_error,
             fallback_node=fallback.node if fallback else None,
             fallback_value=fallback.value if fallback else None,
+            compensate=spec.compensate,
             input=spec.input,
             for_each=spec.for_each,
             batch_size=getattr(spec, "batch_size", None),
@@ -134,6 +155,7 @@ def _limits(spec: NodeSpec, max_pool: int | None) -> Limits:
         rate=parse_rate(spec.rate_limit) if spec.rate_limit else None,
         min_replicas=least,
         max_replicas=most,
+        shrink_after_s=spec.replicas.shrink_after if spec.replicas else 30.0,
     )
 
 

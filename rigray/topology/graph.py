@@ -120,6 +120,7 @@ class TopologyGraph:
     remove = edits.remove
     resize = edits.resize
     canary = edits.canary
+    set_share = edits.set_share
     shadow = edits.shadow
     promote = edits.promote
     abort = edits.abort

@@ -12,7 +12,7 @@ from rigray.spec import registry
 from rigray.spec.document import TYPED_SECTIONS, CandidateSpec, EdgeSpec, Settings
 from rigray.spec.fields import Spec
 from rigray.spec.nodes import NodeSpec, Options
-from rigray.spec.revision import Bundle
+from rigray.spec.revision import START, Bundle
 from rigray.topology import documents
 from rigray.topology.capture import capture
 from rigray.topology.edits import CANDIDATE, LIMIT_KEYS
@@ -35,9 +35,11 @@ class ResolvedNode:
     uses: dict[str, dict[str, Any]] = field(default_factory=dict)
     child: Resolved | None = None
     candidate: tuple[CandidateSpec, ResolvedNode] | None = None
+    scorer: ResolvedNode | None = None
 
-    def versions(self) -> list[ResolvedNode]:
-        return [self, self.candidate[1]] if self.candidate else [self]
+    def versions(self, *, with_scorer: bool = False) -> list[ResolvedNode]:
+        others = [self.candidate[1] if self.candidate else None, self.scorer if with_scorer else None]
+        return [self, *filter(None, others)]
 
 
 @dataclass
@@ -104,16 +106,30 @@ class _Resolver:
         }
         edges = {pair: self._edge(pair, edge) for pair, edge in edge_keys.items()}
         resolved = Resolved(graph, keys, settings, sections, nodes, {p: e for p, e in edges.items() if e}, edge_keys)
-        if any("models" in version.spec.uses() for node in nodes.values() for version in node.versions()):
-            present = {name: f"${{{name}}}" for name in MODEL_VARIABLES if os.environ.get(name)}
-            wanted = {name: text for name, text in present.items() if name not in settings.environment}
-            keys["environment"] = settings.environment | self._variables.fill(wanted, ("environment",), problems)
+        self._freeze_environment(resolved)
         resolved.structure = check_structure(resolved, problems)
         resolve_uses(resolved, problems, strict=self._variables.strict)
+        if settings.events:
+            entries = [edge.target for edge in resolved.structure.edges if edge.source == START]
+            for path, message in settings.events.problems(entries, settings.api.path if settings.api else None):
+                problems.add(path, message)
         return resolved
+
+    def _freeze_environment(self, resolved: Resolved) -> None:
+        """Keep the variables that give the default model. An editor's own are taken only where there were none."""
+        nodes = [version for node in resolved.nodes.values() for version in node.versions(with_scorer=True)]
+        uses = [version.spec.uses() for version in nodes]
+        is_named = any(use.get("models") or use.get("memory") for use in uses)
+        if resolved.settings.environment or not (is_named or (any(uses) and "environment" not in resolved.keys)):
+            return
+        present = {name: f"${{{name}}}" for name in MODEL_VARIABLES if os.environ.get(name)}
+        resolved.keys["environment"] = self._variables.fill(present, ("environment",), self._problems)
 
     def _with_code(self, data: Any, path: KeyPath, depth: int = 0) -> Any:
         """Capture the code of each entry of a settings section that has a `call`."""
+        if path[0] == "events" and isinstance(data, dict) and isinstance(rules := data.get("rules"), list | tuple):
+            rules = [{"call": rule} if callable(rule) else rule for rule in rules]
+            return {**data, "rules": [self._entry(rule, (*path, "rules", n), "a rule") for n, rule in enumerate(rules)]}
         if path[0] not in TYPED_SECTIONS:
             return data
         if depth == 0 and isinstance(data, list) and all(map(callable, data)):
@@ -124,9 +140,13 @@ class _Resolver:
             return data
         if depth == 0:
             return {name: self._with_code(entry, (*path, name), 1) for name, entry in data.items()}
+        return self._entry(data, path, f'{path[0]} "{path[1]}"')
+
+    def _entry(self, keys: Any, path: KeyPath, subject: str) -> Any:
+        if not isinstance(keys, dict) or "call" not in keys:
+            return keys
         place = self._problems.place(path)
-        subject = f'{path[0]} "{path[1]}"'
-        return self._capture(data, path, subject, [place.file.parent] if place else []) if "call" in data else data
+        return self._capture(keys, path, subject, [place.file.parent] if place else [])
 
     def _capture(self, keys: dict[str, Any], path: KeyPath, subject: str, folders: list[Path]) -> dict[str, Any]:
         if "code" in keys:
@@ -179,9 +199,14 @@ class _Resolver:
             other.keys = {key: part for key, part in other.keys.items() if key not in LIMIT_KEYS}
             node.candidate = (spec, other)
             node.keys[CANDIDATE] = {**spec.model_dump(exclude={"node"}), "node": other.keys}
+            if spec.score is not None:
+                node.scorer = self._node(id, spec.score, (*path, "score"), f'the score of node "{id}"', inherit=False)
+                node.keys[CANDIDATE]["score"] = node.scorer.keys if node.scorer else None
         return node
 
-    def _node(self, id: str, keys: dict[str, Any], path: KeyPath, subject: str) -> ResolvedNode | None:
+    def _node(
+        self, id: str, keys: dict[str, Any], path: KeyPath, subject: str, *, inherit: bool = True
+    ) -> ResolvedNode | None:
         kind = self._spec_class("nodes", keys, path, subject)
         if kind is None:
             return None
@@ -195,7 +220,7 @@ class _Resolver:
             keys = {**keys, "graph": child.document()}
         verbatim = {*_ALWAYS_TEMPLATES, *kind.template_keys} - set(kind.variable_keys)
         keys = self._variables.fill(keys, path, self._problems, verbatim)
-        options = {**self._defaults, **keys.get("code", {}).get("options", {}), **keys, "id": id}
+        options = {**(self._defaults if inherit else {}), **keys.get("code", {}).get("options", {}), **keys, "id": id}
         spec = self._problems.validate(kind, options, path, subject)
         return ResolvedNode(keys, spec, path, child=child) if spec else None
 

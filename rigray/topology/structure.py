@@ -83,6 +83,9 @@ def _callers(resolved: Resolved, problems: Problems) -> dict[str, list[str]]:
             if other and _exists(resolved, other, (*version.path, "fallback"), f'node "{id}" falls back', problems):
                 callers.setdefault(other, []).append(id)
                 fallbacks.add_edge(id, other)
+            other, path = version.spec.compensate, (*version.path, "compensate")
+            if other and _exists(resolved, other, path, f'node "{id}" is compensated', problems):
+                callers.setdefault(other, []).append(id)
     for cycle in nx.simple_cycles(fallbacks):
         problems.add(
             ("nodes", cycle[0], "fallback"), f"{', '.join(sorted(cycle))}: these fallbacks go round in a circle"

@@ -17,7 +17,7 @@ _KEY_OF_SECTION = {"models": "model", "tools": "tools", "memory": "memory"}
 
 def resolve_uses(resolved: Resolved, problems: Problems, *, strict: bool) -> None:
     for node in resolved.nodes.values():
-        for version in node.versions():
+        for version in node.versions(with_scorer=True):
             for section, names in version.spec.uses().items():
                 if section == "spokes":
                     version.uses[section] = _spokes(resolved, node.spec.id)

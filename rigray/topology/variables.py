@@ -14,6 +14,7 @@ from rigray.topology.documents import as_data
 from rigray.topology.problems import KeyPath, Problems, snake
 
 _VARIABLE = re.compile(r"(?<!\$)\$\{([A-Za-z_]\w*)(?::-([^}]*))?\}")
+_SCHEMA_PLACES = (("api", "input"), ("exports", "input"), ("exports", "output"))
 
 
 class Variables:
@@ -36,6 +37,8 @@ class Variables:
         key = snake(next(part for part in reversed(path) if isinstance(part, str)))
         if key in ("code", "graph") and isinstance(data, dict) and ("digest" in data or "nodes" in data):
             return data
+        if path[:2] == ("events", "rules") and path[3:] in (("condition",), ("input",)):
+            expand = False
         if isinstance(data, dict):
             return {str(name): self._fill(part, (*path, str(name)), problems, expand) for name, part in data.items()}
         if isinstance(data, list | tuple):
@@ -76,4 +79,4 @@ class Variables:
 
 
 def _in_schema(path: KeyPath) -> bool:
-    return path[:2] == ("api", "input") or any(str(snake(part)).endswith("schema") for part in path[2:])
+    return path[:2] in _SCHEMA_PLACES or any(str(snake(part)).endswith("schema") for part in path[2:])

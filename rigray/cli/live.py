@@ -1,0 +1,38 @@
+"""Finds the running deployment that a command is about."""
+
+from __future__ import annotations
+
+import argparse
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import rigray
+from rigray.errors import BadInput, NotFound
+
+if TYPE_CHECKING:
+    from rigray.client.deployment import Deployment
+
+
+def add_target_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("-n", "--name", help="the deployment or its URL; by default the one that runs from this folder")
+    parser.add_argument("--address", help="the Ray cluster that it runs in")
+
+
+def connect(arguments: argparse.Namespace, default: str | None = None) -> Deployment:
+    if name := arguments.name or default:
+        return rigray.connect(name, address=arguments.address)
+    if arguments.address:
+        raise BadInput("with --address, give the deployment's --name")
+    found: list[Deployment] = []
+    for file in sorted(Path(".rigray").glob("*.endpoint")):
+        try:
+            found.append(rigray.connect(file.stem))
+        except NotFound:  # the file of a deployment that was killed
+            continue
+    if len(found) == 1:
+        return found[0]
+    for app in found:
+        app.close()
+    if found:
+        raise BadInput(f"several deployments run from this folder. Give --name: {', '.join(app.name for app in found)}")
+    raise NotFound("no deployment is running from this folder. Give its --name, and its cluster's --address.")

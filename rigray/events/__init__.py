@@ -1,0 +1,1 @@
+"""Events from and to the outside: sources, rules, sinks and federation links."""

@@ -1,0 +1,29 @@
+"""The source that consumes a broker's topic: it commits a batch, and then acknowledges it."""
+
+from __future__ import annotations
+
+from rigray.events.brokers import open_broker
+from rigray.events.intake import BATCH, Intake
+from rigray.events.sources import Source
+from rigray.spec.events import BrokerSourceSpec
+
+_WAIT_S = 5.0
+
+
+class BrokerSource(Source):
+    def __init__(self, spec: BrokerSourceSpec, intake: Intake) -> None:
+        super().__init__(spec, intake)
+        self._broker = open_broker(spec.type, spec.url, spec.topic, spec.group or intake.connection.name)
+
+    @property
+    def problem(self) -> str | None:
+        return self._broker.problem
+
+    async def run(self) -> None:
+        try:
+            while True:
+                messages = await self._broker.receive(BATCH, _WAIT_S)
+                await self.intake.deliver([await self.read(m.body, m.headers, m.id) for m in messages])
+                await self._broker.ack(messages)
+        finally:
+            await self._broker.close()

@@ -1,0 +1,129 @@
+"""The callee's side of federation through a broker: serves a topology's `exports`."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import logging
+import time
+from collections.abc import Awaitable, Callable
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import msgspec
+
+from rigray.errors import NotFound, Overloaded, StoreError, Unavailable
+from rigray.events.brokers import Broker, Message, open_broker
+from rigray.events.federation_protocol import RETRY_DELAY_S, Callee, Reply, Request, replies_topic
+from rigray.spec.federation import broker_of
+
+if TYPE_CHECKING:
+    from rigray.client.deployment import Deployment
+
+_Result = TypeVar("_Result")
+
+log = logging.getLogger("rigray.events")
+
+
+async def serve_exports(app: Deployment, settings: dict[str, Any]) -> None:
+    """Serve the requests that reach `exports.via`, until cancelled. `settings` has its credentials filled in."""
+    if not (via := (settings.get("exports") or {}).get("via")):
+        return
+    type, url, topic = broker_of(via, app.name)
+    broker = open_broker(type, url, topic, topic)
+    broker.owns_topic = True
+    try:
+        async with asyncio.TaskGroup() as tasks:
+            await _Server(Callee(app), broker, tasks).serve()
+    finally:
+        await broker.close()
+
+
+class _Server:
+    """Acknowledges a request once its run is committed.
+
+    Who waits for a reply is kept only in memory: callers repeat their requests, and so are known again after a restart.
+    """
+
+    def __init__(self, callee: Callee, broker: Broker, tasks: asyncio.TaskGroup) -> None:
+        self._callee = callee
+        self._broker = broker
+        self._tasks = tasks
+        self._watched: dict[str, tuple[Request, asyncio.Task[None]]] = {}
+
+    async def serve(self) -> None:
+        while True:
+            messages = await self._broker.receive()
+            by_key: dict[str, list[tuple[Request, Message]]] = {}
+            for message in messages:
+                try:
+                    request = self._read(message)
+                except (ValueError, msgspec.DecodeError, RecursionError) as error:
+                    await self._set_aside(message, f"it is not a request: {error}")
+                else:
+                    by_key.setdefault(request.key, []).append((request, message))
+            async with asyncio.TaskGroup() as batch:
+                for requests in by_key.values():
+                    batch.create_task(self._take(requests))
+            await self._broker.ack(messages)
+
+    def _read(self, message: Message) -> Request:
+        request = msgspec.json.decode(message.body, type=Request)
+        prefix = replies_topic(self._broker.topic)
+        if request.reply_to is not None and not request.reply_to.startswith(prefix):
+            raise ValueError(f'reply_to must begin with "{prefix}"')
+        return request
+
+    async def _take(self, requests: list[tuple[Request, Message]]) -> None:
+        """Act on the last word about one key, so that a call that was cancelled while it waited never starts."""
+        request, message = requests[-1]
+        if request.kind == "cancel":
+            await _patiently(self._callee.cancel, request)
+            return
+        if request.expires is not None and request.expires <= time.time():
+            return
+        request = msgspec.structs.replace(request, reopen=any(earlier.reopen for earlier, _ in requests))
+        refusal = await _patiently(self._callee.start, request)
+        if refusal and request.reply_to is None:
+            await self._set_aside(message, str(refusal.failure))
+        elif refusal:
+            await self._reply(request, refusal)
+        elif request.reply_to is not None:
+            self._watch(request)
+
+    def _watch(self, request: Request) -> None:
+        if watched := self._watched.get(request.key):
+            if (watched[0].expires or 0) > (request.expires or 0):  # a late copy from an earlier attempt
+                return
+            watched[1].cancel()
+        self._watched[request.key] = (request, self._tasks.create_task(self._answer(request)))
+
+    async def _answer(self, request: Request) -> None:
+        try:
+            async with asyncio.timeout(None if request.expires is None else request.expires - time.time()):
+                reply = await _patiently(self._callee.result, request)
+        except TimeoutError:
+            await _patiently(self._callee.cancel, request)
+        except NotFound:
+            pass  # its store was lost; the caller's next request starts it again
+        else:
+            await self._reply(request, reply)
+        del self._watched[request.key]
+
+    async def _reply(self, request: Request, reply: Reply) -> None:
+        assert request.reply_to is not None
+        with contextlib.suppress(Unavailable):  # the caller asks again
+            await self._broker.reply(request.reply_to, msgspec.json.encode(reply))
+
+    async def _set_aside(self, message: Message, why: str) -> None:
+        """Keep a message that cannot run and whose sender cannot be told."""
+        topic, why = f"{self._broker.topic}.refused", why[:1000]
+        log.warning('a message goes to "%s", because %s', topic, why)
+        await _patiently(self._broker.publish, topic, message.body, {"reason": why})
+
+
+async def _patiently(action: Callable[..., Awaitable[_Result]], *arguments: Any) -> _Result:
+    while True:
+        try:
+            return await action(*arguments)
+        except (Unavailable, Overloaded, StoreError):
+            await asyncio.sleep(RETRY_DELAY_S)

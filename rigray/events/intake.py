@@ -1,0 +1,91 @@
+"""The sources' line to the inbox. Whatever arrives during one commit is sent together, and shares the next."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+from collections import deque
+from collections.abc import Sequence
+from typing import Any
+
+from rigray.client.connection import Connection
+from rigray.errors import Overloaded, RigrayError, StoreError, Unavailable
+from rigray.events.routing import Router
+from rigray.journal.events import Arrival, Receipt, pack
+from rigray.spec.events import Events
+
+BATCH = 500
+_BATCH_BYTES = 8 * 2**20
+_MAX_OFFERED = 10_000
+_PAUSE_S = 0.25
+
+
+async def insist(connection: Connection, method: str, returns: Any, /, **arguments: Any) -> Any:
+    """Make a request that may be repeated, until the scheduler takes it or is gone for good."""
+    while True:
+        try:
+            return await connection.request_async(method, returns, **arguments)
+        except (Unavailable, StoreError):
+            if connection.gone:
+                raise
+        await asyncio.sleep(_PAUSE_S)
+
+
+def _size(arrival: Arrival) -> int:
+    return len(arrival.payload) + len(arrival.input or b"")
+
+
+class Intake:
+    """What a source is given. `router` follows the current revision."""
+
+    def __init__(self, connection: Connection) -> None:
+        self.connection = connection
+        self.router = Router(Events(), {})
+        self._offered: deque[tuple[Arrival, asyncio.Future[Receipt]]] = deque()
+        self._sending: asyncio.Task[None] | None = None
+
+    async def deliver(self, arrivals: Sequence[Arrival]) -> None:
+        """Return once all are committed, in order. This waits out a full queue, and a scheduler that is down."""
+        left = deque(arrivals)
+        while left:
+            batch, size = [], 0
+            for arrival in left:
+                if len(batch) == BATCH or size > _BATCH_BYTES:
+                    break
+                batch.append(arrival)
+                size += _size(arrival)
+            receipts = await insist(self.connection, "receive_events", list[Receipt], arrivals=pack(batch))
+            for receipt in receipts:
+                if receipt.status == "full":
+                    await insist(self.connection, "event_room", None)
+                    break
+                left.popleft()
+
+    async def offer(self, arrival: Arrival) -> Receipt:
+        """Commit one arrival for a sender that is waiting, or raise `Overloaded` or `Unavailable`."""
+        receipt = Receipt("full")
+        if len(self._offered) < _MAX_OFFERED:
+            future = asyncio.get_running_loop().create_future()
+            self._offered.append((arrival, future))
+            if self._sending is None or self._sending.done():
+                self._sending = asyncio.create_task(self._send_offered())
+            receipt = await future
+        if receipt.status == "full":
+            raise Overloaded("the event was not accepted: a queue or a quota is full. Send it again later.")
+        return receipt
+
+    async def _send_offered(self) -> None:
+        while self._offered:
+            batch, size = list[tuple[Arrival, asyncio.Future[Receipt]]](), 0
+            while self._offered and len(batch) < BATCH and size <= _BATCH_BYTES:
+                if not (entry := self._offered.popleft())[1].done():  # else its sender has hung up
+                    batch.append(entry)
+                    size += _size(entry[0])
+            arrivals = pack([arrival for arrival, _ in batch])
+            try:
+                receipts = await self.connection.request_async("receive_events", list[Receipt], arrivals=arrivals)
+            except RigrayError as error:
+                receipts = [Unavailable(f"the event may not have been accepted: {error}") for _ in batch]
+            for (_, future), receipt in zip(batch, receipts, strict=True):
+                with contextlib.suppress(asyncio.InvalidStateError):
+                    (future.set_exception if isinstance(receipt, Exception) else future.set_result)(receipt)

@@ -1,0 +1,104 @@
+"""The scheduler's side of the ingress: starting it, telling it about revisions, and answering what only it asks."""
+
+from __future__ import annotations
+
+import asyncio
+import socket
+import weakref
+
+from msgspec.structs import replace
+
+from rigray.core.records import Closed
+from rigray.errors import Conflict, Overloaded
+from rigray.runtime.callers import Caller
+from rigray.runtime.extension import Extension
+from rigray.runtime.hosts import Host, LocalHost
+from rigray.runtime.ingress_places import Address, InProcess, Place, Served, cannot_listen
+from rigray.spec.messages import Reply
+from rigray.spec.revision import Revision
+from rigray.spec.values import NULL, decode, digest
+
+_places: weakref.WeakKeyDictionary[Host, Place] = weakref.WeakKeyDictionary()
+"""By host, since the ingress outlives a scheduler that reloads."""
+
+
+class Ingress(Extension):
+    """Has the ingress started on request, and stops its intake before a shutdown."""
+
+    _changed: asyncio.Event | None = None
+
+    def _place(self) -> Place:
+        host = self._scheduler.host
+        if host not in _places:
+            if isinstance(host, LocalHost):
+                _places[host] = InProcess(self._scheduler.name, weakref.proxy(host))
+            else:
+                from rigray.runtime.ingress_actor import OnRay
+
+                _places[host] = OnRay(self._scheduler.name)
+        return _places[host]
+
+    async def on_serve(self, address: Address) -> str:
+        """Start the ingress, unless it is there already. Return its URL."""
+        place = self._place()
+        async with place.lock:
+            current = await place.address()
+            if current is None:
+                current = replace(address, port=address.port or await asyncio.to_thread(_free_port, address))
+                await place.start(current)
+            elif current != replace(address, port=address.port or current.port):
+                raise Conflict(
+                    f'"{self._scheduler.name}" is already served at {current.url}, with another address or token. '
+                    "Shut it down to change those."
+                )
+        return current.url
+
+    async def shutting_down(self) -> None:
+        await self._place().stop_intake()
+
+    def serving(self, revision: Revision) -> None:
+        if self._changed:
+            self._changed.set()
+            self._changed = None
+
+    async def on_served(self, unlike: str) -> Served:
+        """Return what the ingress is to serve, once that is not what it has."""
+        catalog, secrets = self._engine.catalog, self._scheduler.secrets
+        while (mark := digest([catalog.number, secrets])) == unlike or not catalog.number:
+            self._changed = self._changed or asyncio.Event()
+            await self._changed.wait()
+        return Served(mark, catalog.number, catalog.current, secrets)
+
+    def on_is_ready(self) -> bool:
+        """Say whether runs are being taken."""
+        return bool(self._engine.catalog.number) and not self._engine.draining
+
+    def on_stop_holding(self, ticket: int, caller: Caller) -> None:
+        """Refuse a submission if it is still waiting for room."""
+        callers = self._scheduler.callers
+        if callers.held.pop((caller, ticket), None):
+            crowding = self._engine.crowding()
+            reason = crowding.reason if crowding else "others are waiting before it"
+            error = Overloaded(f"the run was not accepted: {reason}. Try again later.")
+            callers.post(caller, Reply(ticket, None, error.to_failure()))
+
+    def on_has_input(self, run_id: str, value: bytes) -> bool:
+        """Say whether a run was started with this input."""
+        stored = self._journal.require_run(run_id).header.input
+        return bool(decode(stored) == decode(self._scheduler.scrubber.value(value)))
+
+    def on_node_output(self, run_id: str, node: str) -> bytes:
+        """Return a node's last result in a run, or null if it has none."""
+        records = self._journal.records(self._journal.require_run(run_id).header)
+        results = [record.value for record in records if isinstance(record, Closed) and record.node == node]
+        return results[-1] if results else NULL
+
+
+def _free_port(address: Address) -> int:
+    """Choose the port here, so that an ingress that is restarted comes back on the same one."""
+    try:
+        family = socket.AF_INET6 if ":" in address.bind else socket.AF_INET
+        with socket.create_server((address.bind, 0), family=family) as probe:
+            return int(probe.getsockname()[1])
+    except (OSError, TypeError) as error:
+        raise cannot_listen(address, error) from None

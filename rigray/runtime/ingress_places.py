@@ -1,0 +1,138 @@
+"""Where an ingress runs, what it is told, and the place that the `local` host gives it: a thread of this process."""
+
+from __future__ import annotations
+
+import asyncio
+import errno
+import ipaddress
+import pkgutil
+import secrets
+from collections.abc import Awaitable, Callable
+from typing import Protocol
+
+import msgspec
+
+from rigray.errors import BadInput
+from rigray.runtime import stream
+from rigray.runtime.hosts import LocalHost
+from rigray.runtime.links import Link
+from rigray.runtime.loops import LoopThread
+from rigray.spec.revision import Revision
+
+_SERVER = "rigray.server.main:Server"
+STOP_TIMEOUT_S = 10.0
+
+
+def is_loopback(host: str) -> bool:
+    """Say whether a name or an address can only mean this machine."""
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host.lower() == "localhost"
+
+
+class Address(msgspec.Struct, frozen=True):
+    """Where the ingress listens, and the token that it demands."""
+
+    bind: str
+    port: int
+    token: str
+
+    @property
+    def url(self) -> str:
+        return f"http://{f'[{self.bind}]' if ':' in self.bind else self.bind}:{self.port}"
+
+    def __repr__(self) -> str:
+        return f"<Address {self.url}>"
+
+
+class Served(msgspec.Struct, frozen=True):
+    """A revision with its credentials. `mark` changes when either does."""
+
+    mark: str
+    number: int
+    revision: Revision
+    secrets: dict[str, str]
+
+    def __repr__(self) -> str:
+        return f"<Served revision {self.number}>"
+
+
+def cannot_listen(address: Address, error: Exception) -> BadInput:
+    """Explain why an address cannot be bound."""
+    if isinstance(error, OSError) and error.errno == errno.EADDRINUSE:
+        return BadInput(f"port {address.port} on {address.bind} is in use. Stop what holds it, or choose another port.")
+    reason = getattr(error, "strerror", None) or error
+    return BadInput(f"cannot listen on {address.bind}, port {address.port}: {reason}. Choose another address or port.")
+
+
+class Server(Protocol):
+    """What runs in an ingress. It lives above this package, and is found by name."""
+
+    async def start(self) -> None:
+        """Connect and listen. Raises a `RigrayError`, having left nothing open."""
+
+    async def stop_intake(self) -> None:
+        """Free the port and take no more work, but go on answering those who wait."""
+
+    async def run(self) -> None:
+        """Serve until the deployment is gone."""
+
+
+def new_server(
+    name: str, address: Address, thread: LoopThread, dial: Callable[[Callable[[Link], None]], Awaitable[None]]
+) -> Server:
+    """Build the server, whose methods are to be awaited in `thread`."""
+    server: Server = pkgutil.resolve_name(_SERVER)(name, address, thread, dial)
+    return server
+
+
+class Place(Protocol):
+    """Holds a deployment's one ingress."""
+
+    lock: asyncio.Lock
+
+    async def address(self) -> Address | None:
+        """Return where the ingress listens, if there is one."""
+
+    async def start(self, address: Address) -> None:
+        """Start the ingress, and return once it listens."""
+
+    async def stop_intake(self) -> None:
+        """Have the ingress, if there is one, take no more work."""
+
+
+class InProcess:
+    """The ingress has its own thread, so that a node at a breakpoint does not hang it, and dials the stream."""
+
+    def __init__(self, name: str, host: LocalHost) -> None:
+        self.lock = asyncio.Lock()
+        self._name = name
+        self._host = host
+        self._running: tuple[Address, Server, LoopThread] | None = None
+
+    async def address(self) -> Address | None:
+        return self._running[0] if self._running else None
+
+    async def start(self, address: Address) -> None:
+        endpoint, self._listener = await stream.listen("127.0.0.1", secrets.token_urlsafe(32), self._host.accept)
+        thread = LoopThread(f"rigray-{self._name}-ingress")
+        try:
+            server = await asyncio.to_thread(
+                new_server, self._name, address, thread, lambda connected: stream.connect(endpoint, connected)
+            )
+            await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(server.start(), thread.loop))
+        except BaseException:
+            self._listener.close()
+            thread.stop()
+            raise
+        self._running = (address, server, thread)
+        asyncio.run_coroutine_threadsafe(server.run(), thread.loop).add_done_callback(lambda _: thread.stop())
+
+    async def stop_intake(self) -> None:
+        if self._running:
+            _, server, thread = self._running
+            self._running = None
+            self._listener.close()
+            stopped = asyncio.wrap_future(asyncio.run_coroutine_threadsafe(server.stop_intake(), thread.loop))
+            await asyncio.wait([stopped], timeout=STOP_TIMEOUT_S)

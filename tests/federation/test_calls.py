@@ -1,0 +1,199 @@
+import asyncio
+import contextlib
+import os
+import signal
+import subprocess
+import sys
+
+import pytest
+
+import rigray
+from rigray.events.brokers import open_broker
+from tests.events.broker_servers import (  # noqa: F401
+    broker_server,
+    kafka_server,
+    new_topic,
+    rabbitmq_server,
+    redis_server,
+)
+from tests.federation.pairs import callee, caller, serving
+from tests.support import ROOT, wait_until
+
+
+@pytest.fixture(params=["in cluster", "through redis"])
+def via(request):
+    if request.param == "through redis":
+        return {"url": request.getfixturevalue("redis_server").url, "topic": new_topic()}
+    return None
+
+
+@pytest.fixture
+def start_callee(local, tally):
+    with contextlib.ExitStack() as stack:
+
+        def start(via):
+            app = local(callee(tally, via))
+            stack.enter_context(serving(app, via))
+            return app
+
+        yield start
+
+
+def statuses(app):
+    return [run.status for run in app.runs()]
+
+
+def test_a_call_is_held_to_the_exported_schemas(local, start_callee, via, tally):
+    start_callee(via)
+    app = local(caller(via))
+    assert app.run(2) == {"twice": 4, "version": "v1"}
+    with pytest.raises(rigray.RunFailed, match=r'"callee": it refuses the input.*integer') as refused:
+        app.run("two")
+    with pytest.raises(rigray.RunFailed, match=r"output\.twice") as broken:
+        app.run(7)
+    assert (refused.value.code, broken.value.code) == ("peer_refused", "peer_failed")
+    assert tally.marks() == ["began 2", "ended 2", "began 7", "ended 7"]
+
+
+@pytest.mark.parametrize("broker_server", ["rabbitmq", "kafka"], indirect=True)
+def test_the_other_brokers_carry_calls_too(local, start_callee, broker_server, tally):
+    via = {"url": broker_server.url, "topic": new_topic()}
+    start_callee(via)
+    assert [output["twice"] for output in local(caller(via)).map([1, 2, 3])] == [2, 4, 6]
+    assert len(tally.marks()) == 6
+
+
+def test_a_failed_peer_is_named_and_a_retry_reopens_the_same_run(local, start_callee, via):
+    peer = start_callee(via)
+    run = local(caller(via, retries=1, retry_delay=0)).submit(13)
+    assert run.result()["twice"] == 26
+    assert statuses(peer) == ["succeeded"]
+    assert 'node "double" failed: ValueError: unlucky' in run.steps()[0].calls[0].failure.message
+
+
+def test_calls_wait_for_a_peer_that_is_down_and_hold_no_slot(local, start_callee, via):
+    app = local(caller(via, pool=1))
+    runs = [app.submit(n) for n in (1, 2, 3)]
+    wait_until(lambda: (node := app.status().nodes["ask"]).queued == node.running == 0)
+    start_callee(via)
+    assert [run.result()["twice"] for run in runs] == [2, 4, 6]
+
+
+def test_a_call_ends_at_its_deadline_and_never_starts_later(local, start_callee, via, tally):
+    app = local(caller(via, deadline="200ms"))
+    with pytest.raises(rigray.RunFailed, match=r'"callee" did not answer within the deadline of 0\.2 s') as caught:
+        app.run(1)
+    assert caught.value.code == "peer_deadline"
+    start_callee(via)
+    app.swap("ask", patch={"deadline": "1m"})
+    app.run(2)
+    assert tally.marks() == ["began 2", "ended 2"]
+
+
+def test_cancelling_the_caller_cancels_the_peers_run(local, start_callee, via, tally):
+    peer = start_callee(via)
+    run = local(caller(via)).submit(100)
+    tally.wait_for("began 100")
+    run.cancel()
+    wait_until(lambda: statuses(peer) == ["cancelled"])
+
+
+def test_a_caller_that_restarts_finds_its_run_still_going(local, start_callee, via, tally):
+    peer = start_callee(via)
+    app = local(caller(via))
+    run = app.submit(100)
+    tally.wait_for("began 100")
+    app.shutdown(drain=0)
+    app = local(caller(via))
+    assert app.run(1)["twice"] == 2
+    tally.open()
+    assert app.get_run(run.id).result()["twice"] == 200
+    assert (tally.count("began 100"), statuses(peer)) == (1, ["succeeded"] * 2)
+
+
+def test_fire_and_forget_gives_the_id_of_a_run_that_goes_on(local, start_callee, via, tally):
+    peer = start_callee(via)
+    sent = local(caller(via, mode="fire_and_forget")).run(100)
+    tally.wait_for("began 100")
+    tally.open()
+    assert peer.get_run(sent["run_id"]).result()["twice"] == 200
+
+
+def test_copies_of_a_request_start_one_run_and_junk_is_set_aside(start_callee, redis_server, tally):
+    via = {"url": redis_server.url, "topic": new_topic()}
+    peer = start_callee(via)
+    junk = [b"\xff", b'{"kind": "call", "key": "b", "input": "x"}', b'{"kind": "call", "key": "c", "reply_to": "jobs"}']
+
+    async def scenario():
+        broker, refused = open_broker("redis", via["url"], f"{via['topic']}.refused"), []
+        for body in [b'{"kind": "call", "key": "a", "input": 1}'] * 100 + junk:
+            await broker.publish(via["topic"], body)
+        while len(refused) < len(junk):
+            refused += await broker.receive()
+        await broker.close()
+        return refused
+
+    assert {message.body for message in asyncio.run(scenario())} == set(junk)
+    wait_until(lambda: statuses(peer) == ["succeeded"])
+    assert tally.count("began 1") == 1
+
+
+def test_a_deployment_that_calls_itself_is_stopped(local):
+    graph = rigray.TopologyGraph("mirror")
+    graph.add_node("again", type="topology", deployment="mirror")
+    with pytest.raises(rigray.RunFailed, match="more than 32 deep"):
+        local(graph).run(1)
+
+
+@pytest.mark.parametrize(
+    ("keys", "message"),
+    [({}, "exactly one of"), ({"deployment": "x", "via": "http://x"}, "redis://")],
+)
+def test_a_wrong_node_is_refused(local, keys, message):
+    graph = rigray.TopologyGraph("wrong")
+    graph.add_node("ask", type="topology", **keys)
+    with pytest.raises(rigray.RigrayError, match=message):
+        local(graph)
+
+
+def test_an_actor_finds_its_peer_in_the_same_ray(on_ray, tally, tmp_path):
+    (tmp_path / "theirs").mkdir()
+    with contextlib.chdir(tmp_path / "theirs"):
+        on_ray(callee(tally))
+    assert on_ray(caller(deadline="60s")).run(4)["twice"] == 8
+
+
+def test_two_rays_federate_through_redis_while_both_are_swapped_and_one_is_killed(
+    on_ray, redis_server, tally, tmp_path
+):
+    via, folder = {"url": redis_server.url, "topic": new_topic()}, tmp_path / "theirs"
+    folder.mkdir()
+
+    def start_peer():
+        command = [sys.executable, "-m", "tests.federation.pairs", tally.path, via["url"], via["topic"]]
+        environment = {**os.environ, "PYTHONPATH": str(ROOT)}
+        process = subprocess.Popen(command, cwd=folder, env=environment, stdin=subprocess.PIPE, bufsize=0)
+        stack.enter_context(process)
+        return process
+
+    with contextlib.ExitStack() as stack:
+        peer = start_peer()
+        app = on_ray(caller(via))
+        runs = {n: app.submit(n) for n in [*range(20, 40), *range(100, 120)]}
+        peer.stdin.write(b"v2\n")
+        app.swap("ask", patch={"deadline": "2h"})
+        tally.wait_for("swapped")
+        runs |= {n: app.submit(n) for n in range(120, 140)}
+        tally.wait_for("began 139")
+        assert [runs[n].result()["twice"] for n in range(20, 40)] == list(range(40, 80, 2))
+        peer.send_signal(signal.SIGKILL)
+        peer.wait()
+        runs |= {n: app.submit(n) for n in range(40, 60)}
+        start_peer()
+        tally.wait_for("serving", 2)
+        tally.open()
+        assert {n: run.result(120)["twice"] for n, run in runs.items()} == {n: 2 * n for n in runs}
+        assert runs[59].result()["version"] == "v2"
+        with contextlib.chdir(folder), rigray.connect("callee") as theirs:
+            assert [run.status for run in theirs.runs(limit=1000)] == ["succeeded"] * len(runs)
+    assert [tally.count(f"began {n}") for n in range(20, 60)] == [1] * 40
