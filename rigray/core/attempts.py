@@ -134,7 +134,7 @@ class Attempts:
             step.state = WAITING
         step.stopping, step.stopped_at = why, now
         self.set_deadline(step, max(step.due, now + GRACE_S) if patient and step.state is RUNNING else now + GRACE_S)
-        self._board.out.sends[step.worker.id].append(Stop(step.run.id, step.key))
+        self._board.out.sends[step.worker.id].append(Stop(step.run.id, step.key, step.dropped))
 
     def suspend(self, step: Step) -> None:
         """End a waiting attempt without waiting for its worker to say so."""

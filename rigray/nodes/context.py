@@ -73,12 +73,15 @@ class Context:
 
     route: str | None = None
     """Set by a routing node to the one of its routes that is taken."""
+    abandoned = False
+    """True once the attempt has been cancelled for good, as when its run is: the step will not run again."""
 
     def __init__(self, work: Work, setup: NodeSetup, channel: Channel) -> None:
         self.run_id = work.run
         self.node = setup.node
         self.step = work.step
         self.attempt = work.attempt
+        self.trace = work.trace
         self.setup = setup
         self._work = work
         self._channel = channel

@@ -130,6 +130,8 @@ class Worker:
             elif isinstance(message, Stop):
                 self._send(Alive())
                 if stopped := self._attempts.get((message.run, message.step)):
+                    if stopped.context:
+                        stopped.context.abandoned = message.for_good
                     self._stop(stopped)
             elif (waiting := self._calls.pop((message.run, message.step, message.call), None)) and not waiting[
                 1

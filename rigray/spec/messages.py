@@ -58,6 +58,8 @@ class Work(Message):
 class Stop(Message):
     run: str
     step: str
+    for_good: bool = False
+    """Set when nobody wants the step's result, so that it will not run again."""
 
 
 class Answer(Message):
