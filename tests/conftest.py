@@ -6,6 +6,7 @@ import os
 import pytest
 
 import rigray
+from tests.postgres_server import postgres, store  # noqa: F401
 from tests.support import Tally
 
 

@@ -1,9 +1,13 @@
 """What tests share. Nodes import this too, so it imports only the standard library."""
 
 import asyncio
+import concurrent.futures
+import contextlib
+import itertools
 import os
 import subprocess
 import sys
+import threading
 import time
 from pathlib import Path
 
@@ -58,3 +62,34 @@ def need_service(is_there, what):
 
     if not is_there:
         (pytest.fail if os.environ.get("RIGRAY_REQUIRE_SERVICES") else pytest.skip)(f"needs {what}")
+
+
+def peak(marks):
+    """Return how many steps ran at once, from a "+" as each began and a "-" as it ended."""
+    return max(itertools.accumulate({"+": 1, "-": -1}.get(mark, 0) for mark in marks))
+
+
+@contextlib.contextmanager
+def traffic(app, callers=8):
+    """Keep runs flowing, with the numbers as inputs. Yields the (input, output) pairs so far; a failure is raised."""
+    results, numbers, stop = [], itertools.count(), threading.Event()
+
+    def call():
+        while not stop.is_set():
+            number = next(numbers)
+            results.append((number, app.run(number)))
+
+    with concurrent.futures.ThreadPoolExecutor(callers) as threads:
+        futures = [threads.submit(call) for _ in range(callers)]
+        try:
+            yield results
+        finally:
+            stop.set()
+            for future in futures:
+                future.result()
+
+
+def more(results, count=50):
+    """Wait for so many further results."""
+    wanted = len(results) + count
+    wait_until(lambda: len(results) >= wanted)

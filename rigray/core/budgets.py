@@ -16,6 +16,11 @@ def over_budget(name: str, limit: float) -> Failure:
     return Failure("budget_exceeded", f"the run went over its {name} budget of {amount}", final=True)
 
 
+def tighter(own: dict[str, Any] | None, given: dict[str, float]) -> dict[str, float]:
+    limits = {name: limit for name, limit in (own or {}).items() if limit is not None}
+    return limits | {name: min(limit, limits.get(name, limit)) for name, limit in given.items()}
+
+
 class Account:
     def __init__(self, root: Run, limits: dict[str, Any]) -> None:
         self.root = root
@@ -26,6 +31,11 @@ class Account:
     def add(self, record: Spent) -> None:
         for name in self.spent:
             self.spent[name] += getattr(record, name)
+
+    def left(self, now: float) -> dict[str, float]:
+        """Return what remains of each limit that is set."""
+        spent = {**self.spent, "time": now - self.root.header.created}
+        return {name: max(limit - spent[name], 0) for name, limit in self.limits.items() if limit is not None}
 
     def charge(self, record: Spent) -> Failure | None:
         """Record spending on the root run, and say which budget it has broken, if any."""

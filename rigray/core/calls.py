@@ -11,6 +11,7 @@ from rigray.core.state import BLOCKED, CODE, DONE, RUNNING, WHOLE_STEP, Run, Ste
 from rigray.errors import Failure, suggest
 from rigray.spec.messages import (
     ASK,
+    BUDGET,
     CHILD,
     ONCE,
     PERMIT,
@@ -53,6 +54,9 @@ class Calls:
             self._steps.attempts.answer(step, Answer(step.run.id, step.key, message.target))
         elif message.kind == PERMIT:
             self._permit(step, message)
+        elif message.kind == BUDGET:
+            account = step.run.account
+            self._reply(step, message.call, encode(account.left(self._board.now) if account else {}), None)
         elif refusal := self._refusal(step, message):
             self._reply(step, message.call, NULL, Failure("call_refused", refusal, final=True))
         else:
@@ -146,7 +150,7 @@ class Calls:
             for total in (step, step.lane.tally):
                 total.tokens += usage.tokens
                 total.cost += usage.cost
-            self.charge(step.run, Spent(0, 0, usage.tokens, usage.cost))
+            self.charge(step.run, Spent(usage.steps, usage.tool_calls, usage.tokens, usage.cost))
         if step.dropped and not step.open_calls(ONCE):
             self._steps.attempts.stop(step, STOPPED, patient=True)
 

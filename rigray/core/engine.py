@@ -16,7 +16,7 @@ from msgspec.structs import replace
 
 from rigray.core import flow, parking, restore
 from rigray.core.board import Board, Commands
-from rigray.core.budgets import Account, over_budget
+from rigray.core.budgets import Account, over_budget, tighter
 from rigray.core.calls import CANCELLED
 from rigray.core.pools import RateWindow, Worker, retune
 from rigray.core.records import AnyRecord, Begun, Ending, Header, Reopened, Undo
@@ -129,7 +129,8 @@ class Engine(Board):
                 run.account, run.history = parent.account, parent.history
             return run
         self._active_roots += 1
-        if budget := self.catalog.revisions[header.revision].settings.get("budget"):
+        budget = self.catalog.revisions[header.revision].settings.get("budget")
+        if budget := tighter(budget, header.budget) if header.budget else budget:
             run.account = Account(run, budget)
             if run.account.deadline is not None:
                 self.at(run.account.deadline, self._out_of_time, run.id, budget["time"])

@@ -183,6 +183,8 @@ class Header(msgspec.Struct, array_like=True, omit_defaults=True, gc=False):
     depth: int = 0
     entry: str | None = None
     """The node at which it starts, if not at all those that have no incoming edge."""
+    budget: dict[str, float] | None = None
+    """Limits that its submitter set, besides the topology's own."""
 
 
 class Question(msgspec.Struct, frozen=True):

@@ -17,6 +17,7 @@ from rigray.nodes.failures import describe
 from rigray.nodes.setup import NodeSetup
 from rigray.spec.messages import (
     ASK,
+    BUDGET,
     CHILD,
     ONCE,
     PERMIT,
@@ -212,6 +213,11 @@ class Context:
         """Wait for room under a rate limit of the whole deployment. A name that begins `tool:` also spends budget."""
         answer = await self._request(self._key(PERMIT, NULL), PERMIT, name, encode(amount))
         await asyncio.sleep(decode(answer))
+
+    async def budget_left(self) -> dict[str, float]:
+        """Return what remains of each limit in the run's `budget`."""
+        left: dict[str, float] = decode(await self._request(self._key(BUDGET, NULL), BUDGET, BUDGET, NULL))
+        return left
 
     def stream(self, text: str, *, kind: str = "token") -> None:
         """Send provisional text to whoever reads `run.stream()`. It is not journaled."""

@@ -150,6 +150,7 @@ class Callers:
             submit.routing_key,
             submit.session,
             submit.trace,
+            budget=submit.budget,
         )
         if submit.key is not None:
             self._uncommitted_keys[submit.key] = submit.run

@@ -13,14 +13,14 @@ from typing import TYPE_CHECKING, Any
 import msgspec
 from msgspec.structs import replace
 
-from rigray.core.records import Question
+from rigray.core.records import Question, Reopened, Spent
 from rigray.core.state import CODE, RUNNING
 from rigray.errors import BadInput, NotFound, RigrayError, StoreError
 from rigray.journal import history
 from rigray.journal.writer import Superseded
 from rigray.runtime import status
 from rigray.runtime.callers import Caller
-from rigray.spec.messages import Reply, Request
+from rigray.spec.messages import Reply, Request, Usage
 from rigray.spec.reports import Applied, HistoryEntry, Moved, Status
 from rigray.spec.revision import Bundle, Change, Package, Revision
 from rigray.spec.values import decode
@@ -120,6 +120,16 @@ class Control:
 
     def on_runs(self, status: str | None, limit: int, before: str | None) -> list[history.RunInfo]:
         return history.list_runs(self._journal, status, limit, before)
+
+    def on_spent(self, run_id: str) -> Usage:
+        """Return what a run with a budget has used since it was last opened."""
+        spent: list[Spent] = []
+        for record in self._journal.records(self._journal.require_run(run_id).header):
+            if isinstance(record, Reopened):
+                spent.clear()
+            elif isinstance(record, Spent):
+                spent.append(record)
+        return Usage(**{name: sum(getattr(each, name) for each in spent) for name in Spent.__struct_fields__})
 
     def on_cancel(self, run_id: str) -> bool:
         return self._scheduler.cancel(run_id)

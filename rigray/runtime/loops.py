@@ -22,6 +22,7 @@ def new_loop() -> asyncio.AbstractEventLoop:
 class LoopThread:
     def __init__(self, name: str) -> None:
         self.loop = new_loop()
+        self._is_stopping = False
         self.thread = threading.Thread(target=self._run, name=name, daemon=True)
         self.thread.start()
 
@@ -38,5 +39,6 @@ class LoopThread:
             future.cancel()
 
     def stop(self) -> None:
-        if not self.loop.is_closed():
+        if not self._is_stopping:  # a second order would cut short the loop's own clean-up
+            self._is_stopping = True
             self.loop.call_soon_threadsafe(self.loop.stop)

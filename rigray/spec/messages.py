@@ -12,6 +12,7 @@ from rigray.spec.values import NULL, Value
 # Kinds of call. The scheduler carries out the first three; a worker makes the others and reports them.
 SPOKE, CHILD, ASK, ONCE, PERMIT = "spoke", "child", "ask", "once", "permit"
 WAIT, WAKE = "wait", "wake"  # around a wait that the scheduler knows nothing about
+BUDGET = "budget"  # asks what is left of it
 MODEL, TOOL = "model", "tool"
 STOPPED = Failure("stopped", "the attempt was stopped")
 
@@ -27,6 +28,9 @@ class Usage(msgspec.Struct, frozen=True, omit_defaults=True):
     cost: float = 0.0
     input_tokens: int | None = None
     output_tokens: int | None = None
+    steps: int = 0
+    """With `tool_calls`, what another deployment's run used."""
+    tool_calls: int = 0
 
 
 class Recorded(msgspec.Struct, array_like=True, gc=False):
@@ -166,6 +170,8 @@ class Submit(Message):
     reopen: bool = False
     """Whether a failed or cancelled run with the same key is tried again."""
     resent: bool = False
+    budget: dict[str, float] | None = None
+    """Limits for this run, besides the topology's own."""
 
 
 class Wait(Message):

@@ -101,6 +101,10 @@ class NodeSpec(Options):
         """Name the `models`, `tools`, `memory` and `spokes` that the node may reach. None means all of a section."""
         return {}
 
+    def check_uses(self, uses: dict[str, dict[str, Any]]) -> Iterator[tuple[str, str]]:
+        """Yield the key and the description of each mistake that shows once its `uses` are known."""
+        return iter(())
+
     def route_targets(self) -> list[str]:
         """Name the nodes among which the runner chooses with `ctx.route`. Edges to them are implied."""
         return []

@@ -23,18 +23,23 @@ def resolve_uses(resolved: Resolved, problems: Problems, *, strict: bool) -> Non
                     version.uses[section] = _spokes(resolved, node.spec.id)
                 else:
                     _Finder(resolved, version, problems, strict).add(section, names)
+            for key, message in version.spec.check_uses(version.uses):
+                problems.add((*version.path, key), f'node "{version.spec.id}" {message}')
 
 
 def _spokes(resolved: Resolved, hub: str) -> dict[str, Any]:
     """Describe the nodes that a hub may call, for a model to choose from."""
     spokes = [resolved.nodes[id].spec for source, id in resolved.graph.calls if source == hub and id in resolved.nodes]
-    return {
-        spec.id: {
-            "description": spec.description or getattr(getattr(spec, "code", None), "doc", ""),
-            "input_schema": None if spec.input is not None or spec.for_each else spec.input_json_schema(),
+    described = {}
+    for spec in spokes:
+        tool = resolved.sections["tools"].get(getattr(spec, "tool", ""))
+        doc = getattr(getattr(spec, "code", None), "doc", "") or getattr(tool, "description", "")
+        schema = spec.input_json_schema() or getattr(tool, "input_schema", None)
+        described[spec.id] = {
+            "description": spec.description or doc,
+            "input_schema": None if spec.input is not None or spec.for_each else schema,
         }
-        for spec in spokes
-    }
+    return described
 
 
 class _Finder:

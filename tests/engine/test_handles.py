@@ -1,0 +1,153 @@
+"""The Python API: runs, keys, batches, streams, and who owns a deployment."""
+
+import asyncio
+import itertools
+import sqlite3
+import stat
+
+import pytest
+
+import rigray
+from rigray import TopologyGraph
+from tests.support import wait_until
+
+
+def counted(tally, name="counted"):
+    def work(x):
+        tally.add(x)
+        return 10 / x
+
+    return TopologyGraph.chain(name, work)
+
+
+def test_one_key_is_one_run_at_once_and_after_a_restart(deploy, tally):
+    async def together():
+        return await asyncio.gather(*(app.arun(5, idempotency_key="k") for _ in range(20)))
+
+    app = deploy(counted(tally))
+    assert asyncio.run(together()) == [2] * 20
+    app.shutdown()
+    assert deploy(counted(tally)).run(5, idempotency_key="k") == 2
+    assert tally.marks() == ["5"]
+
+
+def test_blocking_calls_work_inside_an_event_loop(local, tally):
+    async def cell():
+        return local(counted(tally)).map([1, 2])
+
+    assert asyncio.run(cell()) == [10, 5]
+
+
+def test_imap_reads_only_so_far_ahead(local, tally):
+    numbers = itertools.count(1)
+    outputs = local(counted(tally)).imap(numbers, window=4)
+    assert list(itertools.islice(outputs, 2)) == [10, 5]
+    outputs.close()
+    assert next(numbers) <= 7
+
+
+def test_a_keyed_batch_resumes_and_repeats_only_what_failed(local, tally):
+    app = local(counted(tally))
+    assert isinstance(app.map([1, 0, 2], key="batch", return_exceptions=True)[1], rigray.RunFailed)
+    app.shutdown()
+    assert local(counted(tally)).map([1, 0, 2, 5], key="batch", return_exceptions=True)[2:] == [5, 2]
+    assert sorted(tally.marks()) == ["0", "0", "1", "2", "5"]
+
+
+def test_runs_are_listed_and_found_after_a_restart(local, tally):
+    app = local(counted(tally))
+    app.map([1, 0, 2], return_exceptions=True)
+    app.shutdown()
+    app = local(counted(tally))
+    newest, failed = app.runs(limit=2)
+    assert app.get_run(newest.id).result() == 5
+    assert app.runs("failed") == [failed]
+    assert [app.get_run(run.id).detail().input for run in app.runs(before=failed.id)] == [1]
+    with pytest.raises(rigray.NotFound):
+        app.get_run("nothing")
+
+
+def test_the_timeout_of_run_cancels_and_that_of_result_does_not(local, tally):
+    async def wait(x):
+        await tally.gate()
+        return x
+
+    app = local(TopologyGraph.chain("waits", wait))
+    kept = app.submit(1)
+    for call in (lambda: kept.result(0.05), lambda: app.run(2, timeout=0.05)):
+        with pytest.raises(TimeoutError):
+            call()
+    wait_until(lambda: app.runs("cancelled"))
+    tally.open()
+    assert kept.result(30) == 1
+
+
+def test_a_stream_shows_text_and_a_reset_before_a_retry(deploy, tally):
+    async def talk(x, ctx):
+        while not tally.count("listening"):
+            ctx.stream("", kind="hello")
+            await asyncio.sleep(0.01)
+        ctx.stream(f"try {ctx.attempt}")
+        assert ctx.attempt == 2
+
+    run = deploy(TopologyGraph.chain("talks", talk, execution={"retries": 1, "retry_delay": 0})).submit()
+    seen = []
+    for update in run.stream():
+        tally.add("listening")
+        seen += [update.text or update.kind] * (update.kind in ("token", "reset", "finished"))
+    assert seen == ["try 1", "reset", "try 2", "finished"]
+
+
+def test_what_a_node_prints_reaches_the_caller(deploy, capfd):
+    deploy(TopologyGraph("prints").add_node("say", lambda x: print("hello", x))).run("你")
+    heard = []
+    wait_until(lambda: heard.append(capfd.readouterr().out) or "hello 你" in "".join(heard))
+
+
+def test_closing_a_second_handle_leaves_the_deployment_running(deploy, tally):
+    app = deploy(counted(tally))
+    with rigray.connect("counted") as other:
+        assert other.run(1) == 10
+    assert app.run(2) == 5
+    app.shutdown()
+    with pytest.raises(rigray.Unavailable):
+        app.run(2)
+    with pytest.raises(rigray.NotFound):
+        rigray.connect("counted")
+
+
+def test_the_default_store_is_private_and_none_keeps_nothing(local, tally, tmp_path):
+    assert local(counted(tally, "forgetful"), store=None).run(1) == 10
+    assert not list(tmp_path.rglob("*.db"))
+    local(counted(tally)).run(1)
+    assert all(stat.S_IMODE(path.stat().st_mode) & 0o077 == 0 for path in tmp_path.glob(".rigray/*.db*"))
+    assert stat.S_IMODE((tmp_path / ".rigray").stat().st_mode) == 0o700
+
+
+def test_a_credential_is_in_no_stored_byte_and_no_error(deploy, tmp_path, monkeypatch):
+    secret = "sk-" + "9f3b7c" * 4
+    monkeypatch.setenv("SHOP_TOKEN", secret)
+
+    def leak(x, token):
+        if x:
+            raise PermissionError(f"{token} was refused")
+        return {"length": len(token), "token": token}
+
+    app = deploy(TopologyGraph("secret").add_node("leak", leak, args={"token": "${SHOP_TOKEN}"}), store="s.db")
+    assert app.run(0) == {"length": len(secret), "token": "[redacted]"}
+    with pytest.raises(rigray.RunFailed, match=r"\[redacted\] was refused") as failed:
+        app.run(1)
+    assert secret not in str(failed.value) + app.graph.to_yaml()
+    app.shutdown()
+    with sqlite3.connect("s.db") as database:
+        assert database.execute("SELECT count(*) FROM runs").fetchone() == (2,)
+    assert all(secret.encode() not in path.read_bytes() for path in tmp_path.glob("s.db*"))
+    monkeypatch.delenv("SHOP_TOKEN")
+    with pytest.raises(rigray.InvalidTopology, match="SHOP_TOKEN is not set"):
+        deploy(TopologyGraph("secret").add_node("leak", leak, args={"token": "${SHOP_TOKEN}"}))
+
+
+def test_code_that_has_captured_a_credential_is_refused(local, monkeypatch):
+    monkeypatch.setenv("SHOP_TOKEN", secret := "sk-" + "9f3b7c" * 4)
+    with pytest.raises(rigray.InvalidTopology, match="captured the value of SHOP_TOKEN"):
+        local(TopologyGraph("secret").add_node("leak", lambda x: secret))
