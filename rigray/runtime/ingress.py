@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import asyncio
-import socket
 import weakref
 
 from msgspec.structs import replace
@@ -13,7 +12,7 @@ from rigray.errors import Conflict, Overloaded
 from rigray.runtime.callers import Caller
 from rigray.runtime.extension import Extension
 from rigray.runtime.hosts import Host, LocalHost
-from rigray.runtime.ingress_places import Address, InProcess, Place, Served, cannot_listen
+from rigray.runtime.ingress_places import Address, InProcess, Place, Served, api_node, listening_socket
 from rigray.spec.messages import Reply
 from rigray.spec.revision import Revision
 from rigray.spec.values import NULL, decode, digest
@@ -96,9 +95,5 @@ class Ingress(Extension):
 
 def _free_port(address: Address) -> int:
     """Choose the port here, so that an ingress that is restarted comes back on the same one."""
-    try:
-        family = socket.AF_INET6 if ":" in address.bind else socket.AF_INET
-        with socket.create_server((address.bind, 0), family=family) as probe:
-            return int(probe.getsockname()[1])
-    except (OSError, TypeError) as error:
-        raise cannot_listen(address, error) from None
+    with listening_socket(address) as probe:
+        return int(probe.getsockname()[1])

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import asyncio
+import atexit
 import errno
 import ipaddress
 import pkgutil
 import secrets
+import socket
 from collections.abc import Awaitable, Callable
 from typing import Protocol
 
@@ -21,6 +23,7 @@ from rigray.spec.revision import Revision
 
 _SERVER = "rigray.server.main:Server"
 STOP_TIMEOUT_S = 10.0
+_LAST_ANSWERS_S = 3.0
 
 
 def is_loopback(host: str) -> bool:
@@ -58,12 +61,24 @@ class Served(msgspec.Struct, frozen=True):
         return f"<Served revision {self.number}>"
 
 
-def cannot_listen(address: Address, error: Exception) -> BadInput:
-    """Explain why an address cannot be bound."""
-    if isinstance(error, OSError) and error.errno == errno.EADDRINUSE:
-        return BadInput(f"port {address.port} on {address.bind} is in use. Stop what holds it, or choose another port.")
-    reason = getattr(error, "strerror", None) or error
-    return BadInput(f"cannot listen on {address.bind}, port {address.port}: {reason}. Choose another address or port.")
+def api_node(revision: Revision) -> str | None:
+    """Return the node whose result `api.output` names, by its id or by its `output`."""
+    if (name := (revision.settings.get("api") or {}).get("output")) is None:
+        return None
+    return str(next((keys["id"] for keys in revision.document["nodes"] if keys.get("output") == name), name))
+
+
+def listening_socket(address: Address) -> socket.socket:
+    """Bind an address, or say why that cannot be done."""
+    family = socket.AF_INET6 if ":" in address.bind else socket.AF_INET
+    try:
+        return socket.create_server((address.bind, address.port), family=family, backlog=4096)
+    except (OSError, TypeError) as error:
+        is_taken = isinstance(error, OSError) and error.errno == errno.EADDRINUSE
+        reason = "it is in use" if is_taken else str(getattr(error, "strerror", error)).partition(" (")[0]
+        raise BadInput(
+            f"cannot listen on port {address.port} of {address.bind}: {reason}. Choose another port or address."
+        ) from None
 
 
 class Server(Protocol):
@@ -134,5 +149,6 @@ class InProcess:
             _, server, thread = self._running
             self._running = None
             self._listener.close()
+            atexit.register(thread.thread.join, _LAST_ANSWERS_S)
             stopped = asyncio.wrap_future(asyncio.run_coroutine_threadsafe(server.stop_intake(), thread.loop))
             await asyncio.wait([stopped], timeout=STOP_TIMEOUT_S)

@@ -1,1 +1,1 @@
-"""The ingress: the HTTP API of a deployment, and the handle that reaches it by URL."""
+"""The HTTP server that runs in a deployment's ingress."""
