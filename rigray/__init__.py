@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from rigray.app import connect, deploy
     from rigray.client.deployment import Deployment, Question
+    from rigray.client.memory import open_memory
     from rigray.client.rollouts import Rollout
     from rigray.client.runs import Run, Update
     from rigray.errors import (
@@ -75,6 +76,7 @@ __all__ = [
     "load",
     "node",
     "on_event",
+    "open_memory",
     "tool",
 ]
 
@@ -92,6 +94,7 @@ _HOMES = {
     "tool": "spec.tools",
     "Event": "events.model",
     "DeadLetter": "journal.events",
+    "open_memory": "client.memory",
     "load": "topology.documents",
     "TopologyGraph": "topology.graph",
 }

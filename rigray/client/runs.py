@@ -46,8 +46,9 @@ def _key(name: str, given: object) -> str | None:
     if given is None:
         return None
     text = str(given)
-    if not 0 < len(text) <= MAX_KEY_LENGTH or "\0" in text or text.encode(errors="replace").decode() != text:
-        raise BadInput(f"{name} must be text of 1 to {MAX_KEY_LENGTH} characters, not {given!r:.60}")
+    encoded = text.encode(errors="replace")
+    if not 0 < len(encoded) <= MAX_KEY_LENGTH or "\0" in text or encoded.decode() != text:
+        raise BadInput(f"{name} must be text of 1 to {MAX_KEY_LENGTH} bytes, not {given!r:.60}")
     return text
 
 

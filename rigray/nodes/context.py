@@ -83,6 +83,8 @@ class Context:
         self.step = work.step
         self.attempt = work.attempt
         self.trace = work.trace
+        self.is_rehearsal = work.rehearsal
+        """Whether this is a shadow's or a replay's copy of a step, which must change nothing."""
         self.setup = setup
         self._work = work
         self._channel = channel

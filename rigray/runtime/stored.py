@@ -12,13 +12,12 @@ from rigray.core.engine import FINISHED
 from rigray.core.records import AnyRecord, Header, Moved
 from rigray.core.state import CODE, Run
 from rigray.journal.reader import StoredRun
-from rigray.spec.values import decode, encode, join_list
+from rigray.journal.sessions import session_history
 
 if TYPE_CHECKING:
     from rigray.runtime.scheduler import Scheduler
 
 _WAKE_BATCH = 500
-MAX_HISTORY_TURNS = 200
 
 
 class Stored:
@@ -173,12 +172,5 @@ class Stored:
                     self._engine.begin(run, self._history(run))
 
     def _history(self, run: Run) -> bytes | None:
-        """Give a session's latest turns, oldest first, as `{input, output}`."""
-        if run.header.session is None:
-            return None
-        earlier = self._journal.runs(
-            "session = ? AND status = 'succeeded' ORDER BY number DESC LIMIT ?", [run.header.session, MAX_HISTORY_TURNS]
-        )
-        return join_list(
-            encode({"input": decode(turn.header.input), "output": decode(turn.output)}) for turn in reversed(earlier)
-        )
+        session, revision = run.header.session, self._engine.catalog.revisions[run.revision]
+        return None if session is None else session_history(self._journal, session, revision)

@@ -131,6 +131,7 @@ class Code(Spec):
     digest: str
     takes_context: bool = False
     parameters: list[str] = Field(default_factory=list)
+    optional: list[str] = Field(default_factory=list)
     accepts: dict[str, Any] | None = None
     returns: dict[str, Any] | None = None
     options: dict[str, Any] = Field(default_factory=dict)

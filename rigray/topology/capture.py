@@ -193,6 +193,7 @@ def _describe(target: Any, signature: Signature) -> dict[str, Any]:
     return {
         "takes_context": signature.context is not None,
         "parameters": list(schemas),
+        "optional": [name for name in schemas if name not in required],
         "accepts": accepts,
         "returns": _json_schema(signature.hints.get("return", Any), "the return value", "serialization"),
         "options": dict(getattr(target, OPTIONS_ATTRIBUTE, {})),

@@ -153,11 +153,24 @@ class TopologyGraph:
     def node_keys(self, target: Any, keys: dict[str, Any]) -> dict[str, Any]:
         """Write a node's implementation and options as a topology file would."""
         keys = _snake_keys(keys)
+        if isinstance(keys.get("tools"), list | tuple):
+            keys["tools"] = [self._tool_name(tool) for tool in keys["tools"]]
+        if "tool" in keys:
+            keys["tool"] = self._tool_name(keys["tool"])
         if isinstance(target, TopologyGraph):
             return {"type": "topology", "graph": target, **keys}
         if target is not None:
             keys = {"call": target, **keys}
         return {"type": "function", **keys} if "call" in keys else keys
+
+    def _tool_name(self, tool: Any) -> Any:
+        """Enter under `tools` a function that is given in place of a tool's name."""
+        if not callable(tool):
+            return tool
+        given = self.settings.get("tools") or {}
+        entries = given if isinstance(given, dict) else {function.__name__: function for function in given}
+        self.settings["tools"] = {**entries, tool.__name__: tool}
+        return tool.__name__
 
     def validate(self) -> Self:
         """Raise `InvalidTopology`, listing every mistake, if there is one."""

@@ -94,6 +94,8 @@ class _Resolver:
         for section in TYPED_SECTIONS:
             entries = getattr(settings, section).items()
             sections[section] = {name: self._typed(section, entry, (section, name)) for name, entry in entries}
+            for name, spec in sections[section].items():
+                keys[section][name].update(getattr(spec, "pinned", dict)())
         self._defaults = {
             snake(key): part
             for key, part in (keys["execution"] if "execution" in settings.model_fields_set else {}).items()
@@ -246,4 +248,7 @@ class _Resolver:
         place = self._problems.place(path)
         child = _Resolver(graph, resolution, f"{place}: in {subject}, " if place else f"in {subject}, ").resolve()
         resolution.depth -= 1
+        for id in [id for id, node in child.nodes.items() if node.spec.compensate]:
+            message = f'its node "{id}" has "compensate", which works only at the top. Put it on {subject} instead'
+            self._problems.add(path, f"{subject}: {message}")
         return child
