@@ -1,0 +1,111 @@
+"""Sends requests to one OpenAI-compatible server, through the `openai` package, and reads JSON or events back."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from typing import Any
+from urllib.parse import parse_qsl, urlsplit
+
+import aiohttp
+import httpx2
+import msgspec
+import openai
+
+from rigray.errors import StepError
+from rigray.models import failures
+from rigray.spec.values import MAX_VALUE_BYTES, decode, encode
+
+_OPENAI = "https://api.openai.com/v1"
+_TIMEOUT = httpx2.Timeout(None, connect=10.0)  # the whole of a request is bounded by the node's or model's timeout
+_LIMITS = httpx2.Limits(max_connections=0, keepalive_expiry=4.0)  # no bound but the pool; most servers hang up at 5 s
+_HEADERS = {"Accept": "application/json", "Content-Type": "application/json", "User-Agent": "rigray"}
+
+
+class _Client(openai.AsyncOpenAI):
+    @property
+    def default_headers(self) -> dict[str, Any]:
+        """Leave out what the package takes from the environment, which may be meant for another server."""
+        return _HEADERS
+
+
+class Endpoint:
+    """A pool of connections to the server that a model's settings name, and to no other."""
+
+    def __init__(self, settings: Mapping[str, Any]) -> None:
+        url, key = urlsplit(settings["base_url"] or _OPENAI), (settings["api_key"] or "").strip()
+        headers = {"authorization": f"Bearer {key}"} if key else {}
+        headers |= {name.lower(): value.strip() for name, value in settings["headers"].items()}
+        for name, value in headers.items():
+            if not ((name + value).isascii() and (name + value).isprintable()):
+                what = "api_key" if name == "authorization" else f"header {name!r}"
+                raise StepError(f"its {what} has characters that cannot be sent", "model_denied", final=True)
+        self._host = url.netloc.rpartition("@")[2]
+        self._options: Any = {"headers": {"authorization": openai.omit, **headers}}
+        self._client = _Client(
+            api_key="unused",
+            base_url=url._replace(query="").geturl(),
+            default_query=dict(parse_qsl(url.query)),
+            max_retries=0,
+            timeout=_TIMEOUT,
+            http_client=openai.DefaultAioHttpClient(
+                follow_redirects=False,
+                trust_env=False,
+                proxy=settings["proxy"],
+                verify=httpx2.create_ssl_context(),
+                limits=_LIMITS,
+            ),
+        )
+
+    async def post(self, path: str, body: dict[str, Any], take: Callable[[Any], None]) -> bool:
+        """Hand `take` the reply's JSON, or that of each of its events. Return whether its end was seen."""
+        try:
+            response = await self._client.post(
+                path, cast_to=httpx2.Response, content=encode(body), options=self._options, stream=True
+            )
+            try:
+                is_stream = response.headers.get("content-type", "").startswith("text/event-stream")
+                return await (_read_events if is_stream else _read_json)(response, take)
+            finally:
+                await response.aclose()  # which, before the reply's end, closes the connection
+        except openai.APIStatusError as error:
+            raise failures.from_status(error.status_code, error.body, error.response.headers) from None
+        except (openai.APIConnectionError, httpx2.HTTPError, aiohttp.ClientError) as error:
+            cause = error.__cause__ or error
+            raise failures.unavailable(f"no reply from {self._host}: {str(cause) or type(cause).__name__}") from None
+
+    async def close(self) -> None:
+        """Close its connections."""
+        await self._client.close()
+
+
+async def _read_json(response: httpx2.Response, take: Callable[[Any], None]) -> bool:
+    body = bytearray()
+    async for part in response.aiter_bytes():
+        body += part
+        _check_size(len(body))
+    take(_decode(body))
+    return True
+
+
+async def _read_events(response: httpx2.Response, take: Callable[[Any], None]) -> bool:
+    size = 0
+    async for event in httpx2.EventSource(response, max_event_size=MAX_VALUE_BYTES):
+        if (data := event.data.strip()) == "[DONE]":
+            return True
+        _check_size(size := size + len(data))
+        if data and event.event != "ping":
+            take(_decode(data.encode()))
+    return False
+
+
+def _check_size(size: int) -> None:
+    if size > MAX_VALUE_BYTES:
+        message = f"the reply is over {MAX_VALUE_BYTES // 2**20} MiB. Set max_tokens"
+        raise StepError(message, "reply_too_large", final=True)
+
+
+def _decode(data: bytes | bytearray) -> Any:
+    try:
+        return decode(data)
+    except (msgspec.DecodeError, UnicodeError, RecursionError):
+        raise failures.unavailable(f"the reply is not JSON: {data[:200].decode(errors='replace')!r}") from None

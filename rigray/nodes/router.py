@@ -1,0 +1,148 @@
+"""The `router` node: chooses a label for its input, and sends the input down that label's route."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+from rigray.errors import StepError, suggest
+from rigray.models import similarity
+from rigray.nodes.context import CallNotes, Context
+from rigray.nodes.model_calls import chat, embed, warm
+from rigray.nodes.setup import NodeSetup
+from rigray.spec.messages import MODEL
+from rigray.spec.routes import read_comparison, read_number
+from rigray.spec.values import as_text
+
+
+async def build(setup: NodeSetup) -> Callable[[Any, Context], Awaitable[Any]]:
+    """Build the function that runs the node's steps."""
+    config = setup.config
+    kind = _ByModel if config["prompt"] is not None else _ByExamples if config["examples"] else _ByValue
+    choose = kind(setup)
+    await warm(setup)
+
+    async def route(value: Any, ctx: Context) -> Any:
+        subject = _field(value, config["input_field"])
+        label = await choose(subject, value, ctx)
+        ctx.route = config["default"] if label is None else config["routes"][label]
+        if ctx.route is None:
+            routes = ", ".join(config["labels"])
+            message = f"there is no route for {_shown(subject)}, and no default. The routes are: {routes}"
+            raise StepError(message, "no_route", final=True)
+        return value
+
+    return route
+
+
+def _field(value: Any, path: str | None) -> Any:
+    if path is None:
+        return value
+    for key in [path] if isinstance(value, dict) and path in value else path.split("."):
+        if isinstance(value, list) and key.isdecimal() and int(key) < len(value):
+            value = value[int(key)]
+        elif isinstance(value, dict) and key in value:
+            value = value[key]
+        else:
+            hint = suggest(key, value) if isinstance(value, dict) else f" It is looked for in {_shown(value)}."
+            raise StepError(f'input_field: there is no field "{key}".{hint}', "bad_input", final=True)
+    return value
+
+
+def _shown(value: Any) -> str:
+    return f"{value!r:.100}" if isinstance(value, str) else as_text(value)[:100] or "null"
+
+
+class _ByValue:
+    """A label that equals the value, or else the first comparison that holds."""
+
+    def __init__(self, setup: NodeSetup) -> None:
+        labels: list[str] = setup.config["labels"]
+        self._comparisons = {label: test for label in labels if (test := read_comparison(label))}
+        self._labels = set(labels) - self._comparisons.keys()
+        plain = [label for label in reversed(labels) if label in self._labels]
+        self._folded = {label.strip().casefold(): label for label in plain}
+        self._numbers = {number: label for label in plain if (number := read_number(label)) is not None}
+
+    async def __call__(self, subject: Any, value: Any, ctx: Context) -> str | None:
+        text = "null" if subject is None else as_text(subject)
+        if text in self._labels:
+            return text
+        if (label := self._folded.get(text.strip().casefold())) is not None:
+            return label
+        if (number := read_number(subject)) is None:
+            return None
+        if not isinstance(subject, str) and number in self._numbers:  # as text, "007" is not "7"
+            return self._numbers[number]
+        return next((label for label, holds in self._comparisons.items() if holds(number)), None)
+
+
+class _ByModel:
+    """The label that a model picks."""
+
+    def __init__(self, setup: NodeSetup) -> None:
+        self._config = setup.config
+        self._prompt = setup.template("prompt", text=True)
+        self._labels: list[str] = setup.config["labels"]
+        system = f"Choose the one label that fits best: {as_text(self._labels)}."
+        choices = list(self._labels)
+        if setup.config["default"]:
+            other = "other" + "_" * max(len(label) - 4 if label.startswith("other") else 0 for label in choices)
+            system += f' If none fits, choose "{other}".'
+            choices.append(other)
+        self._system = {"role": "system", "content": system}
+        self._schema = {"type": "string", "enum": choices}
+
+    async def __call__(self, subject: Any, value: Any, ctx: Context) -> str | None:
+        prompt = ctx.render(self._prompt, value)
+        if not self._prompt.reads:  # instructions alone
+            prompt = f"{prompt.rstrip()}\n\n{as_text(subject)}"
+        messages = [self._system, {"role": "user", "content": prompt}]
+        try:
+            reply = await chat(ctx, messages, self._config, response_schema=self._schema)
+        except StepError as error:
+            if error.code == "bad_reply" and self._config["default"]:
+                return None
+            raise
+        return reply.data if reply.data in self._labels else None
+
+
+class _ByExamples:
+    """The label of the example that is most like the value."""
+
+    def __init__(self, setup: NodeSetup) -> None:
+        config = setup.config
+        pairs = [(label, text) for label in config["labels"] for text in config["examples"][label]]
+        self._labels = [label for label, _ in pairs]
+        self._texts = [text for _, text in pairs]
+        self._model: str | None = config["embedding"]
+        self._least: float = config["min_similarity"]
+        self._features = [similarity.features(text) for text in self._texts]
+        self._vectors: list[list[float]] = []
+        self._embedding_examples = asyncio.Lock()
+
+    async def __call__(self, subject: Any, value: Any, ctx: Context) -> str | None:
+        if not (text := as_text(subject)).strip():
+            return None
+        if (model := self._model) is None:
+            features = similarity.features(text)
+            return self._nearest([similarity.by_wording(example, features) for example in self._features])
+
+        async def perform(notes: CallNotes) -> str | None:
+            async with self._embedding_examples:
+                self._vectors = self._vectors or await embed(ctx, notes, model, self._texts)
+            [vector] = await embed(ctx, notes, model, [text])
+            if len(vector) != len(self._vectors[0]):
+                self._vectors = []
+                raise StepError(f'model "{model}" has changed the size of its vectors', "bad_reply", transient=True)
+            scores = [similarity.cosine(example, vector) for example in self._vectors]
+            notes.detail = {"similarity": max(scores)}
+            return self._nearest(scores)
+
+        label: str | None = await ctx.journaled(MODEL, model, [text, self._labels, self._texts], perform)
+        return label
+
+    def _nearest(self, scores: list[float]) -> str | None:
+        best = max(scores)
+        return self._labels[scores.index(best)] if best >= self._least else None
