@@ -29,7 +29,8 @@ async def serve_exports(app: Deployment, settings: dict[str, Any]) -> None:
     if not (via := (settings.get("exports") or {}).get("via")):
         return
     type, url, topic = broker_of(via, app.name)
-    broker = open_broker(type, url, topic, topic)
+    # What an earlier process left unacknowledged is read first, so that no call overtakes its cancellation.
+    broker = open_broker(type, url, topic, topic, reclaim_after_s=0)
     broker.owns_topic = True
     try:
         async with asyncio.TaskGroup() as tasks:
@@ -92,7 +93,7 @@ class _Server:
 
     def _watch(self, request: Request) -> None:
         if watched := self._watched.get(request.key):
-            if (watched[0].expires or 0) > (request.expires or 0):  # a late copy from an earlier attempt
+            if watched[0].attempt > request.attempt:  # a late copy from an earlier attempt
                 return
             watched[1].cancel()
         self._watched[request.key] = (request, self._tasks.create_task(self._answer(request)))
@@ -111,14 +112,18 @@ class _Server:
 
     async def _reply(self, request: Request, reply: Reply) -> None:
         assert request.reply_to is not None
+        body = msgspec.json.encode(reply)
+        if problem := self._broker.too_large(body):
+            failed = request.failed("peer_failed", f"the output of its run {request.run_id} {problem}")
+            body = msgspec.json.encode(msgspec.structs.replace(failed, usage=reply.usage))
         with contextlib.suppress(Unavailable):  # the caller asks again
-            await self._broker.reply(request.reply_to, msgspec.json.encode(reply))
+            await self._broker.reply(request.reply_to, body)
 
     async def _set_aside(self, message: Message, why: str) -> None:
         """Keep a message that cannot run and whose sender cannot be told."""
         topic, why = f"{self._broker.topic}.refused", why[:1000]
         log.warning('a message goes to "%s", because %s', topic, why)
-        await _patiently(self._broker.publish, topic, message.body, {"reason": why})
+        await _patiently(self._broker.publish, topic, message.body[: self._broker.max_bytes], {"reason": why})
 
 
 async def _patiently(action: Callable[..., Awaitable[_Result]], *arguments: Any) -> _Result:

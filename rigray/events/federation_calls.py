@@ -43,14 +43,22 @@ class FederatedNode:
         if (hops := hops_of(ctx.run_id) + 1) > MAX_HOPS:
             raise StepError(f"deployments call each other more than {MAX_HOPS} deep", "call_refused", final=True)
         expires = time.time() + self._deadline_s if self._wants_reply else None
-        request = Request("call", ctx.idempotency_key, value, hops, expires=expires, reopen=True, trace=ctx.trace)
+        request = Request(
+            "call", ctx.idempotency_key, value, hops, expires=expires, reopen=True, attempt=ctx.attempt, trace=ctx.trace
+        )
 
         async def perform(notes: CallNotes) -> Any:
             notes.detail = {"run_id": request.run_id}
+            left = await ctx.budget_left()
+            if not self._wants_reply:
+                left.pop("time", None)  # the peer's run is meant to outlast this one
             async with ctx.waiting():
-                reply = await self._call(request)
+                reply = await self._call(replace(request, budget=left or None))
+            notes.usage = reply.usage
             if failure := reply.failure:
-                raise StepError(f'deployment "{self._name}": {failure.message}', failure.code, final=failure.final)
+                overspent = any(getattr(reply.usage, name, 0) > limit for name, limit in left.items())
+                code = "budget_exceeded" if overspent else failure.code
+                raise StepError(f'deployment "{self._name}": {failure.message}', code, final=failure.final)
             return reply.output if self._wants_reply else {"run_id": request.run_id}
 
         try:
@@ -145,7 +153,7 @@ class _ThroughBroker:
     def __init__(self, via: dict[str, Any], name: str) -> None:
         type, url, self._topic = broker_of(via, name)
         self._broker = open_broker(type, url, replies_topic(self._topic), for_replies=True)
-        self._awaited: dict[str, asyncio.Future[Reply]] = {}
+        self._awaited: dict[tuple[str, int], asyncio.Future[Reply]] = {}
         self._listener: asyncio.Task[None] | None = None
         self._listening = asyncio.Event()
 
@@ -159,7 +167,7 @@ class _ThroughBroker:
     async def result(self, request: Request) -> Reply:
         self._listener = self._listener or asyncio.create_task(self._listen())
         await self._listening.wait()
-        reply = self._awaited[request.key] = asyncio.get_running_loop().create_future()
+        reply = self._awaited[request.key, request.attempt] = asyncio.get_running_loop().create_future()
         request, pause_s = replace(request, reply_to=self._broker.topic), _FIRST_REPEAT_S
         try:
             while not reply.done():
@@ -172,14 +180,16 @@ class _ThroughBroker:
                 request, pause_s = replace(request, reopen=False), min(pause_s * 1.5, _LAST_REPEAT_S)
             return reply.result()
         finally:
-            if self._awaited.get(request.key) is reply:
-                del self._awaited[request.key]
+            self._awaited.pop((request.key, request.attempt), None)
 
     async def cancel(self, request: Request) -> None:
         await self._send(request)
 
     async def _send(self, request: Request) -> None:
-        await self._broker.publish(self._topic, msgspec.json.encode(request))
+        body = msgspec.json.encode(request)
+        if problem := self._broker.too_large(body):
+            raise StepError(f"the call's input {problem}", "bad_value", final=True)
+        await self._broker.publish(self._topic, body)
 
     async def _listen(self) -> None:
         while True:
@@ -188,7 +198,7 @@ class _ThroughBroker:
             for message in messages:
                 with contextlib.suppress(ValueError, msgspec.DecodeError, RecursionError):
                     reply = msgspec.json.decode(message.body, type=Reply)
-                    if awaited := self._awaited.pop(reply.key, None):
+                    if awaited := self._awaited.pop((reply.key, reply.attempt), None):
                         awaited.set_result(reply)
             await self._broker.ack(messages)
 

@@ -13,6 +13,7 @@ import msgspec
 from rigray.client.runs import Run, submission
 from rigray.errors import BadInput, Failure, NotFound, OutcomeUnknown, RunFailed
 from rigray.journal.history import RunInfo
+from rigray.spec.messages import Usage
 from rigray.spec.revision import Revision
 from rigray.spec.schemas import SchemaCheck
 from rigray.spec.values import digest
@@ -25,6 +26,8 @@ RETRY_DELAY_S = 0.25
 _EXPORTS_FRESH_S = 1.0
 _PARKED_POLL_S = 1.0
 
+_Amount = Annotated[float, msgspec.Meta(ge=0, le=1e13)]
+
 
 class Request(msgspec.Struct, frozen=True, omit_defaults=True):
     """A call, or its cancellation. Any number of requests with one `key` are about one run."""
@@ -34,16 +37,23 @@ class Request(msgspec.Struct, frozen=True, omit_defaults=True):
     input: Any = None
     hops: Annotated[int, msgspec.Meta(ge=1, le=MAX_HOPS)] = 1
     reply_to: str | None = None
-    expires: Annotated[float, msgspec.Meta(ge=0, le=1e13)] | None = None
+    expires: _Amount | None = None
     """The caller's deadline, in Unix time."""
     reopen: bool = False
     """Whether a run that has failed is tried again. Only an attempt's first request says so."""
-    trace: str | None = None
+    attempt: Annotated[int, msgspec.Meta(ge=1, le=10**12)] = 1
+    trace: Annotated[str, msgspec.Meta(max_length=200)] | None = None
+    budget: dict[Literal["steps", "tool_calls", "tokens", "cost", "time"], _Amount] | None = None
+    """What is left of the caller's budget. It binds the run, besides the callee's own."""
 
     @property
     def run_id(self) -> str:
         """The callee's run. It begins as the caller's does, so it sorts by time, and ends with the hops so far."""
         return f"{self.key[:11]}{digest(self.key, 16)}-hop{self.hops}"
+
+    def failed(self, code: str, message: str, *, final: bool = True) -> Reply:
+        """Return the reply which says that this call has failed."""
+        return Reply(self.key, failure=Failure(code, message, final=final), attempt=self.attempt)
 
 
 def hops_of(run_id: str) -> int:
@@ -57,6 +67,9 @@ class Reply(msgspec.Struct, frozen=True, omit_defaults=True):
     key: str
     output: Any = None
     failure: Failure | None = None
+    attempt: int = 1
+    usage: Usage | None = None
+    """What the run has used of the budget that came with the request."""
 
 
 def replies_topic(topic: str) -> str:
@@ -82,12 +95,12 @@ class Callee:
     async def start(self, request: Request) -> Reply | None:
         """See that the request's run is committed, or return the reply that refuses it."""
         if (problem := await self._problem("input", request.input)) and not await self._has_run(request):
-            return Reply(request.key, failure=Failure("peer_refused", f"it refuses the input: {problem}", final=True))
+            return request.failed("peer_refused", f"it refuses the input: {problem}")
         try:
             if await self._submit(request, reopen=False) in ("failed", "cancelled") and request.reopen:
                 await self._submit(request, reopen=True)
         except BadInput as error:
-            return Reply(request.key, failure=Failure("peer_refused", f"it refuses the input: {error}", final=True))
+            return request.failed("peer_refused", f"it refuses the input: {error}")
         return None
 
     async def _submit(self, request: Request, *, reopen: bool) -> str:
@@ -95,6 +108,8 @@ class Callee:
         submit.trace, submit.reopen = request.trace, reopen
         if not reopen:
             submit.run = request.run_id
+        if request.budget:
+            submit.budget = {str(name): limit for name, limit in request.budget.items()}
         return str((await self._connection.ask_async(submit)).status)
 
     async def _has_run(self, request: Request) -> bool:
@@ -106,6 +121,13 @@ class Callee:
 
     async def result(self, request: Request) -> Reply:
         """Wait for the run to end. One that is parked on an unknown outcome ends after its own operator settles it."""
+        reply = await self._ending(request)
+        if not request.budget:
+            return reply
+        usage = await self._connection.request_async("spent", Usage, run_id=request.run_id)
+        return msgspec.structs.replace(reply, usage=usage)
+
+    async def _ending(self, request: Request) -> Reply:
         while True:
             try:
                 output = await Run(self._connection, request.run_id, 0).aresult()
@@ -114,11 +136,11 @@ class Callee:
                 continue
             except RunFailed as error:  # without the traceback, which shows the callee's code
                 message = f"its run {request.run_id} ended with {error.code}: {error.failure}"
-                return Reply(request.key, failure=Failure("peer_failed", message, final=error.code == "cancelled"))
+                return request.failed("peer_failed", message, final=error.failure.final or error.code == "cancelled")
             if problem := await self._problem("output", output):
                 message = f"its run {request.run_id} broke the schema that it exports: {problem}"
-                return Reply(request.key, failure=Failure("peer_failed", message, final=True))
-            return Reply(request.key, output)
+                return request.failed("peer_failed", message)
+            return Reply(request.key, output, attempt=request.attempt)
 
     async def cancel(self, request: Request) -> None:
         """Cancel the request's run, if there is one."""

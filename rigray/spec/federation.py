@@ -22,6 +22,13 @@ class Link(Spec):
     topic: Annotated[str, Field(pattern=r"^[A-Za-z0-9._-]{1,200}$")] | None = None
     """Where requests go. By default, `rigray.NAME`, with the id of the topology that is called."""
 
+    @model_validator(mode="after")
+    def _known_scheme(self) -> Self:
+        scheme = self.url.partition("://")[0]
+        if self.type is None and scheme not in _TYPE_OF_SCHEME and "${" not in scheme:  # a credential comes later
+            raise ValueError(f"a broker's url begins with {', '.join(f'{name}://' for name in _TYPE_OF_SCHEME)}")
+        return self
+
 
 def broker_of(link: dict[str, Any], deployment: str) -> tuple[str, str, str]:
     """Return the type, url and topic of a frozen `Link` whose credentials are filled in."""

@@ -1,12 +1,8 @@
 """Graphs for both sides of a federation. Run as a program, it is a callee with a Ray of its own."""
 
-import asyncio
-import contextlib
 import sys
 
 import rigray
-from rigray.events.federation import serve_exports
-from rigray.runtime.loops import LoopThread
 from tests.support import Tally
 
 
@@ -36,30 +32,10 @@ def caller(via=None, **keys):
     return graph
 
 
-@contextlib.contextmanager
-def serving(app, via):
-    """Serve a deployment's exports, as `rigray serve` does."""
-
-    async def start():
-        return asyncio.create_task(serve_exports(app, {"exports": {"via": via and {"type": None, **via}}}))
-
-    async def stop():
-        task.cancel()
-        with contextlib.suppress(asyncio.CancelledError):
-            await task
-
-    thread = LoopThread("exports")
-    task = thread.run(start())
-    try:
-        yield
-    finally:
-        thread.run(stop())
-        thread.stop()
-
-
 if __name__ == "__main__":
     tally, via = Tally(sys.argv[1]), {"url": sys.argv[2], "topic": sys.argv[3]}
-    with rigray.deploy(callee(tally, via)) as app, serving(app, via):
+    with rigray.deploy(callee(tally, via)) as app:
+        app.serve(port=0)
         tally.add("serving")
         for version in sys.stdin:
             app.swap("double", doubler(tally, version.strip()))

@@ -9,6 +9,7 @@ import pytest
 
 import rigray
 from rigray.events.brokers import open_broker
+from rigray.testing import ScriptedServer
 from tests.events.broker_servers import (  # noqa: F401
     broker_server,
     kafka_server,
@@ -16,7 +17,7 @@ from tests.events.broker_servers import (  # noqa: F401
     rabbitmq_server,
     redis_server,
 )
-from tests.federation.pairs import callee, caller, serving
+from tests.federation.pairs import callee, caller
 from tests.support import ROOT, wait_until
 
 
@@ -29,14 +30,13 @@ def via(request):
 
 @pytest.fixture
 def start_callee(local, tally):
-    with contextlib.ExitStack() as stack:
+    def start(via):
+        app = local(callee(tally, via))
+        if via:
+            app.serve(port=0)
+        return app
 
-        def start(via):
-            app = local(callee(tally, via))
-            stack.enter_context(serving(app, via))
-            return app
-
-        yield start
+    return start
 
 
 def statuses(app):
@@ -59,8 +59,11 @@ def test_a_call_is_held_to_the_exported_schemas(local, start_callee, via, tally)
 def test_the_other_brokers_carry_calls_too(local, start_callee, broker_server, tally):
     via = {"url": broker_server.url, "topic": new_topic()}
     start_callee(via)
-    assert [output["twice"] for output in local(caller(via)).map([1, 2, 3])] == [2, 4, 6]
+    app = local(caller(via))
+    assert [output["twice"] for output in app.map([1, 2, 3])] == [2, 4, 6]
     assert len(tally.marks()) == 6
+    with pytest.raises(rigray.RunFailed, match="this broker takes up to"):
+        app.run("x" * 17_000_000)
 
 
 def test_a_failed_peer_is_named_and_a_retry_reopens_the_same_run(local, start_callee, via):
@@ -68,7 +71,7 @@ def test_a_failed_peer_is_named_and_a_retry_reopens_the_same_run(local, start_ca
     run = local(caller(via, retries=1, retry_delay=0)).submit(13)
     assert run.result()["twice"] == 26
     assert statuses(peer) == ["succeeded"]
-    assert 'node "double" failed: ValueError: unlucky' in run.steps()[0].calls[0].failure.message
+    assert 'node "double" failed: ValueError: unlucky' in run.steps()[0].calls[0].error.message
 
 
 def test_calls_wait_for_a_peer_that_is_down_and_hold_no_slot(local, start_callee, via):
@@ -96,6 +99,59 @@ def test_cancelling_the_caller_cancels_the_peers_run(local, start_callee, via, t
     tally.wait_for("began 100")
     run.cancel()
     wait_until(lambda: statuses(peer) == ["cancelled"])
+
+
+def test_the_peer_is_bound_by_what_is_left_of_the_budget_and_charged_to_it(local, via, tally):
+    def step(item):
+        tally.add("step")
+
+    theirs = rigray.TopologyGraph("callee", exports={"via": via})
+    theirs.add_node("each", step, for_each=True, pool=1)
+    ours = rigray.TopologyGraph("caller", budget={"steps": 10})
+    for id in ("first", "second"):
+        ours.add_node(id, type="topology", deployment="callee", via=via, input="{{ input }}", on_error="continue")
+    ours.add_edge("first", "second")
+    local(theirs).serve(port=0)
+    app = local(ours)
+    assert app.run([0] * 4) == [None] * 4
+    with pytest.raises(rigray.RunFailed, match="steps budget") as caught:
+        app.run([0] * 5)
+    assert caught.value.code == "budget_exceeded"
+    assert tally.count("step") == 8 + 8
+
+
+def test_running_out_of_time_ends_the_peers_run_too(local, start_callee, via, tally):
+    peer = start_callee(via)
+    graph = rigray.TopologyGraph("caller", budget={"time": "1s"})
+    graph.add_node("ask", type="topology", deployment="callee", via=via)
+    with pytest.raises(rigray.RunFailed, match="time budget"):
+        local(graph).run(100)
+    wait_until(lambda: "running" not in statuses(peer))
+    assert tally.count("ended 100") == 0
+
+
+def test_a_call_outlasts_a_restart_of_the_broker(local, start_callee, redis_server, tally):
+    via = {"url": redis_server.url, "topic": new_topic()}
+    peer, app = start_callee(via), local(caller(via))
+    first = app.submit(100)
+    tally.wait_for("began 100")
+    redis_server.stop()
+    second = app.submit(1)
+    tally.open()
+    wait_until(lambda: statuses(peer) == ["succeeded"])
+    redis_server.start()
+    assert [first.result()["twice"], second.result()["twice"]] == [200, 2]
+    assert len(tally.marks()) == 4
+
+
+def test_the_pair_in_topologies_runs(local, redis_server, monkeypatch):
+    monkeypatch.setenv("BROKER_URL", redis_server.url)
+    with ScriptedServer("On the first of the month.") as model:
+        for name, value in model.environment.items():
+            monkeypatch.setenv(name, value)
+        local(ROOT / "topologies/billing_desk.yaml").serve(port=0)
+        answer = local(ROOT / "topologies/front_desk.yaml").run({"question": "When are invoices sent?"})
+    assert answer == "Our billing team says: On the first of the month."
 
 
 def test_a_caller_that_restarts_finds_its_run_still_going(local, start_callee, via, tally):

@@ -74,6 +74,8 @@ class Broker(ABC):
     schemes: ClassVar[tuple[str, ...]]
     errors: ClassVar[tuple[type[BaseException], ...]]
     """What the adapter's library raises when the broker is down, or refuses."""
+    max_bytes: ClassVar[int]
+    """The largest body that it takes under its default settings, leaving room for headers."""
 
     def __init__(self, url: str, topic: str, group: str, reclaim_after_s: float, for_replies: bool) -> None:
         self.topic = topic
@@ -86,6 +88,12 @@ class Broker(ABC):
         self._reclaim_after_s = reclaim_after_s
         self._for_replies = for_replies
         self._prepare()
+
+    def too_large(self, body: bytes) -> str | None:
+        """Say, as the end of a sentence, why a body cannot be published, or return None."""
+        if len(body) <= self.max_bytes:
+            return None
+        return f"makes a message of {len(body):,} bytes, and this broker takes up to {self.max_bytes:,}"
 
     async def publish(self, topic: str, body: bytes, headers: Mapping[str, str] | None = None) -> None:
         """Return once the broker has confirmed the message. After `Unavailable`, it may or may not have it."""

@@ -42,6 +42,7 @@ class KafkaBroker(Broker):
 
     schemes = ("kafka",)
     errors = (KafkaError,)
+    max_bytes = 1_000_000
 
     def _prepare(self) -> None:
         if "@" in self._url:

@@ -22,6 +22,7 @@ class RabbitBroker(Broker):
 
     schemes = ("amqp", "amqps")
     errors = (AMQPError, ChannelInvalidStateError)
+    max_bytes = 16_000_000
 
     def _prepare(self) -> None:
         self._connecting = asyncio.Lock()

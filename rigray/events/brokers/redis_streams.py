@@ -26,6 +26,7 @@ class RedisBroker(Broker):
 
     schemes = ("redis", "rediss", "unix")
     errors = (RedisError,)
+    max_bytes = 500_000_000
 
     def _prepare(self) -> None:
         # No retries in the library: sending XADD again would add a second entry with an id of its own.
