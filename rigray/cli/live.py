@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import os
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -12,14 +13,24 @@ from rigray.errors import BadInput, NotFound
 if TYPE_CHECKING:
     from rigray.client.deployment import Deployment
 
+URL_VARIABLE = "RIGRAY_URL"
+
 
 def add_target_options(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("-n", "--name", help="the deployment or its URL; by default the one that runs from this folder")
+    default = f"by default {URL_VARIABLE}, or else the one that runs from this folder"
+    parser.add_argument("-n", "--name", "--url", help=f"the deployment, or its server's URL; {default}")
     parser.add_argument("--address", help="the Ray cluster that it runs in")
 
 
+def server_url(arguments: argparse.Namespace) -> str | None:
+    """Return the URL that the options give or, if they name no deployment at all, the one in the environment."""
+    if arguments.name or getattr(arguments, "address", None) or getattr(arguments, "store", None):
+        return arguments.name if "://" in (arguments.name or "") else None
+    return os.environ.get(URL_VARIABLE) or None
+
+
 def connect(arguments: argparse.Namespace, default: str | None = None) -> Deployment:
-    if name := arguments.name or default:
+    if name := server_url(arguments) or arguments.name or default:
         return rigray.connect(name, address=arguments.address)
     if arguments.address:
         raise BadInput("with --address, give the deployment's --name")

@@ -13,9 +13,8 @@ from pathlib import Path
 from rigray.client.connection import Connection
 from rigray.errors import BadInput
 from rigray.runtime import endpoints
-from rigray.runtime.ingress_places import Address
+from rigray.runtime.ingress_places import Wanted
 
-PORT = 3030
 TOKEN_VARIABLE = "RIGRAY_TOKEN"
 
 
@@ -34,14 +33,15 @@ class Serving:
 
     _connection: Connection
 
-    def serve(self, port: int = PORT, bind: str = "127.0.0.1", token: str | None = None) -> Server:
+    def serve(self, port: int | None = None, bind: str | None = None, token: str | None = None) -> Server:
         """Start the HTTP server and the event sources, and return once it listens. They end with the deployment.
 
-        Port 0 takes a free one. The token is by default `RIGRAY_TOKEN`, or else generated and kept under `.rigray/`.
+        It listens on port 3030 of 127.0.0.1 unless told otherwise; port 0 takes a free one.
+        The token is by default `RIGRAY_TOKEN`, or else generated and kept under `.rigray/`.
         """
         given = check_address(port, bind, token)
         token, file = (given, None) if given else _kept_token(self._connection.name)
-        url = self._connection.request("serve", str, address=Address(bind, port, token))
+        url = self._connection.request("serve", str, wanted=Wanted(bind, port, token))
         if file:
             for stale in _url_files(url):
                 stale.unlink(missing_ok=True)
@@ -49,11 +49,11 @@ class Serving:
         return Server(url, token, file)
 
 
-def check_address(port: int, bind: str, token: str | None) -> str | None:
+def check_address(port: int | None, bind: str | None, token: str | None) -> str | None:
     """Refuse what cannot be served on. Return the token that was given or set, if any."""
-    if type(port) is not int or not 0 <= port <= 65535:
+    if port is not None and (type(port) is not int or not 0 <= port <= 65535):
         raise BadInput(f"a port is a number from 0 to 65535, not {port!r}")
-    if not isinstance(bind, str) or not re.fullmatch(r"[\w.:%-]{1,253}", bind, re.ASCII):
+    if bind is not None and not (isinstance(bind, str) and re.fullmatch(r"[\w.:%-]{1,253}", bind, re.ASCII)):
         raise BadInput(f"bind takes an address such as 127.0.0.1 or 0.0.0.0, not {bind!r}")
     return given_token(token)
 

@@ -5,14 +5,16 @@ from __future__ import annotations
 import asyncio
 import weakref
 
+import msgspec
 from msgspec.structs import replace
 
-from rigray.core.records import Closed
+from rigray.core.restore import restore
+from rigray.core.state import Run
 from rigray.errors import Conflict, Overloaded
 from rigray.runtime.callers import Caller
 from rigray.runtime.extension import Extension
 from rigray.runtime.hosts import Host, LocalHost
-from rigray.runtime.ingress_places import Address, InProcess, Place, Served, api_node, listening_socket
+from rigray.runtime.ingress_places import Address, InProcess, Place, Served, Wanted, api_node, listening_socket
 from rigray.spec.messages import Reply
 from rigray.spec.revision import Revision
 from rigray.spec.values import NULL, decode, digest
@@ -33,19 +35,22 @@ class Ingress(Extension):
                 _places[host] = InProcess(self._scheduler.name, weakref.proxy(host))
             else:
                 from rigray.runtime.ingress_actor import OnRay
+                from rigray.runtime.ray_host import RayHost
 
-                _places[host] = OnRay(self._scheduler.name)
+                assert isinstance(host, RayHost)
+                _places[host] = OnRay(host._launch)
         return _places[host]
 
-    async def on_serve(self, address: Address) -> str:
+    async def on_serve(self, wanted: Wanted) -> str:
         """Start the ingress, unless it is there already. Return its URL."""
         place = self._place()
         async with place.lock:
             current = await place.address()
+            address = wanted.given(current)
             if current is None:
                 current = replace(address, port=address.port or await asyncio.to_thread(_free_port, address))
                 await place.start(current)
-            elif current != replace(address, port=address.port or current.port):
+            elif current != address:
                 raise Conflict(
                     f'"{self._scheduler.name}" is already served at {current.url}, with another address or token. '
                     "Shut it down to change those."
@@ -86,11 +91,14 @@ class Ingress(Extension):
         stored = self._journal.require_run(run_id).header.input
         return bool(decode(stored) == decode(self._scheduler.scrubber.value(value)))
 
-    def on_node_output(self, run_id: str, node: str) -> bytes:
-        """Return a node's last result in a run, or null if it has none."""
-        records = self._journal.records(self._journal.require_run(run_id).header)
-        results = [record.value for record in records if isinstance(record, Closed) and record.node == node]
-        return results[-1] if results else NULL
+    def on_api_output(self, run_id: str) -> msgspec.Raw:
+        """Return what the `api` section of a finished run's revision names as the reply. A skipped node gives null."""
+        stored, catalog = self._journal.require_run(run_id), self._engine.catalog
+        records = self._scheduler.store._records(stored.header)
+        if (node := api_node(catalog.revisions[stored.header.revision])) is None:
+            return msgspec.Raw(stored.output)
+        restore(run := Run(stored.header, catalog.plan(stored.header)), records, catalog)
+        return msgspec.Raw(run.outputs.get(node, NULL))
 
 
 def _free_port(address: Address) -> int:

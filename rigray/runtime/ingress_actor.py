@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
+import dataclasses
 import logging
 from collections.abc import Callable
 from typing import Any
@@ -17,8 +18,9 @@ from rigray.runtime import stream
 from rigray.runtime.ingress_places import STOP_TIMEOUT_S, Address, Server, new_server
 from rigray.runtime.links import Link
 from rigray.runtime.loops import LoopThread
-from rigray.runtime.ray_actors import NAMESPACE, _calm_collector, _exit, find_actor
+from rigray.runtime.ray_actors import NAMESPACE, _adopt, _calm_collector, _exit, find_actor
 from rigray.runtime.ray_launch import locate
+from rigray.runtime.service import Launch
 
 log = logging.getLogger("rigray")
 _REBIND_PAUSE_S = 0.5
@@ -29,8 +31,11 @@ _LINGER_S = 5.0
 class IngressActor:
     """A thin shell around the server."""
 
-    def __init__(self, name: str, address: Address, scheduler: Any) -> None:
-        self._name = name
+    def __init__(self, launch: Launch, address: Address, scheduler: Any) -> None:
+        _adopt(launch.environment)
+        if launch.log_file:
+            log.addHandler(logging.FileHandler(launch.log_file, encoding="utf-8"))
+        self._name = launch.name
         self._address = address
         self._scheduler = scheduler
         self._was_restarted = ray.get_runtime_context().was_current_actor_reconstructed
@@ -79,11 +84,11 @@ class IngressActor:
 class OnRay:
     """Places the ingress beside the scheduler. Its name holds the scheduler's id, which a restart keeps."""
 
-    def __init__(self, name: str) -> None:
+    def __init__(self, launch: Launch) -> None:
         self.lock = asyncio.Lock()
-        self._name = name
+        self._launch = dataclasses.replace(launch, store="", secrets={})
         self._context = ray.get_runtime_context()
-        self._actor_name = f"{name}/ingress/{self._context.get_actor_id()}"
+        self._actor_name = f"{launch.name}/ingress/{self._context.get_actor_id()}"
 
     async def address(self) -> Address | None:
         actor = await asyncio.to_thread(find_actor, self._actor_name)
@@ -95,7 +100,8 @@ class OnRay:
             settings = {"name": self._actor_name, "namespace": NAMESPACE, "lifetime": "detached", "num_cpus": 0}
             settings |= {"max_restarts": -1, "max_task_retries": 3, "enable_task_events": False}
             settings["scheduling_strategy"] = NodeAffinitySchedulingStrategy(self._context.get_node_id(), soft=True)
-            return ray.remote(IngressActor).options(**settings).remote(self._name, address, self._context.current_actor)
+            actor_class = ray.remote(IngressActor).options(**settings)
+            return actor_class.remote(self._launch, address, self._context.current_actor)
 
         await self._started(await asyncio.to_thread(create))
 

@@ -22,6 +22,7 @@ from rigray.runtime.loops import LoopThread
 from rigray.spec.revision import Revision
 
 _SERVER = "rigray.server.main:Server"
+PORT = 3030
 STOP_TIMEOUT_S = 10.0
 _LAST_ANSWERS_S = 3.0
 
@@ -47,6 +48,23 @@ class Address(msgspec.Struct, frozen=True):
 
     def __repr__(self) -> str:
         return f"<Address {self.url}>"
+
+
+class Wanted(msgspec.Struct, frozen=True):
+    """An address as it is asked for. What is left out stays as it is, or has its default."""
+
+    bind: str | None
+    port: int | None
+    token: str
+
+    def given(self, current: Address | None) -> Address:
+        """Fill it in. Port 0, too, is content with the current one."""
+        if current:
+            return Address(self.bind or current.bind, self.port or current.port, self.token)
+        return Address(self.bind or "127.0.0.1", PORT if self.port is None else self.port, self.token)
+
+    def __repr__(self) -> str:
+        return f"<Wanted {self.bind} {self.port}>"
 
 
 class Served(msgspec.Struct, frozen=True):

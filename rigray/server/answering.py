@@ -113,6 +113,7 @@ class Answering:
     def _held(self, submit: Submit) -> Iterator[None]:
         """Have the scheduler refuse a submission that has waited too long for room. Only it knows whether one has."""
         loop, connection = asyncio.get_running_loop(), self._connection
+        timer: asyncio.TimerHandle
 
         def stop_holding() -> None:
             nonlocal timer
@@ -163,6 +164,8 @@ class Answering:
 
     def _interrupted(self, run_id: str, error: Unavailable) -> web.Response:
         """The run resumes at the next deploy, so say where its result will be."""
+        if not self._connection.gone:  # it was refused
+            raise error
         return reply({"error": cause(error), "run_id": run_id, "url": self._url(run_id)}, 503)
 
     async def _ended(self, outcome: Outcome) -> web.Response:
@@ -176,5 +179,6 @@ class Answering:
             failure = Failure(failure.code, failure.message, failure.node) if self._published else failure
             return RunAnswer(outcome.run, outcome.status, error=failure)
         if self._published and not self._call.server.published.gives_whole_output(outcome.revision):
-            return RunAnswer(outcome.run, outcome.status, await self._call.ask("api_output", run_id=outcome.run))
+            output = await self._call.ask("api_output", msgspec.Raw, run_id=outcome.run)
+            return RunAnswer(outcome.run, outcome.status, output)
         return RunAnswer(outcome.run, outcome.status, msgspec.Raw(outcome.value))

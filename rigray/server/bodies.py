@@ -55,7 +55,11 @@ async def read_json(request: web.BaseRequest) -> Any:
     if kind != "application/json":
         message = f'send the header "Content-Type: application/json"; this request has {kind[:80] or "none"}'
         raise Refused(415, "unsupported_media_type", message)
-    body = await read_body(request)
+    return parse_json(await read_body(request))
+
+
+def parse_json(body: bytes) -> Any:
+    """Decode JSON from outside."""
     try:
         return decode(body.removeprefix(codecs.BOM_UTF8))
     except UnicodeError:

@@ -26,7 +26,6 @@ _STATUS_OF_ERROR: dict[type[errors.RigrayError], int] = {
 _HEADERS_OF_STATUS = {
     401: {"WWW-Authenticate": "Bearer"},
     429: {"Retry-After": str(RETRY_AFTER_S)},
-    503: {"Retry-After": str(RETRY_AFTER_S)},
 }
 
 

@@ -35,6 +35,7 @@ Name = Annotated[str, msgspec.Meta(min_length=1, max_length=1000, pattern=r"^[^\
 Note = Annotated[str, msgspec.Meta(max_length=2000, pattern=r"^[^\x00]*$")]
 Limit = Annotated[int, msgspec.Meta(ge=0, le=1000)]
 Ordinal = Annotated[int, msgspec.Meta(ge=1, le=2**31 - 1)]
+_Result = TypeVar("_Result")
 _Handler = TypeVar("_Handler", bound=Callable[..., Awaitable[Any]])
 
 
@@ -45,11 +46,12 @@ class Call:
     server: Server
     request: web.BaseRequest
 
-    async def ask(self, method: str, returns: Any = msgspec.Raw, /, **arguments: Any) -> Any:
-        """Make a request of the scheduler. By default its answer stays encoded, to be passed on as it is."""
+    async def ask(self, method: str, returns: type[_Result], /, **arguments: Any) -> _Result:
+        """Make a request of the scheduler, which has so long to answer."""
         try:
             async with asyncio.timeout(PATIENCE_S):
-                return await self.server.connection.request_async(method, returns, **arguments)
+                result: _Result = await self.server.connection.request_async(method, returns, **arguments)
+                return result
         except TimeoutError:
             raise Unavailable(f"the scheduler has not answered in {PATIENCE_S:g} s") from None
 
