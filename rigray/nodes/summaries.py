@@ -1,65 +1,38 @@
-"""A session's rolling summary: turns that no longer fit are folded into it, once, and it is kept in the journal."""
+"""A session's rolling summary: each turn is folded into it once, and it is kept in the journal."""
 
 from __future__ import annotations
 
-from collections.abc import Awaitable, Callable
 from typing import Any
 
+from rigray.models.tokens import first_part, turn_messages
 from rigray.nodes.context import CallNotes, Context
 from rigray.spec.sessions import MAX_HISTORY_TURNS, SUMMARY
-from rigray.spec.values import encode
 
-Turn = dict[str, Any]
-
-_MAX_UNSUMMARISED = MAX_HISTORY_TURNS // 2
-"""So that a summary is renewed before the turn that carries it has left `history`."""
-_PROMPT = """\
-Below are a summary of a conversation so far, and its next turns. Write the new summary, in at most {words} words and \
-in the conversation's language. Keep names, numbers, decisions and open requests. Reply with the summary alone.
-
-Summary so far:
-{summary}
-
-Next turns:
-{turns}"""
+_INSTRUCTION = (
+    "Summarise the conversation in at most {words} words, in its own language. Keep names, numbers, decisions and open "
+    "requests, also those in an earlier summary. Reply with the summary alone."
+)
 
 
-async def summarised(
-    ctx: Context, history: list[Turn], budget: int, count: Callable[[str], int], ask: Callable[[str], Awaitable[str]]
-) -> tuple[str, list[Turn]]:
-    """Return a summary, empty until one is needed, and the turns after it. Together they aim at `budget` tokens.
+async def summarise(ctx: Context, turns: list[dict[str, Any]], kept: int, *, model: str, max_tokens: int) -> str:
+    """Return a summary that covers at least all but the last `kept` turns.
 
-    A fold leaves half of the room free, so that the next turns need none.
+    A new one takes in those as well, so that it serves until they no longer fit. It is renewed in any case before the
+    turn that carries it leaves `history`.
     """
-    covered = max((number for number, turn in enumerate(history, 1) if SUMMARY in turn), default=0)
-    summary, turns = history[covered - 1][SUMMARY] if covered else "", history[covered:]
-    texts = [_as_text(turn) for turn in turns]
-    sizes = [count(text) for text in texts]
-    if not turns or (count(summary) + sum(sizes) <= budget and len(turns) <= _MAX_UNSUMMARISED):
-        return summary, turns
-    kept = min(_fitting(sizes[::-1], budget // 3), _MAX_UNSUMMARISED // 2, len(turns) - 1)
-    start, end = 0, len(turns) - kept
-    while start < end:
-        stop = start + max(1, _fitting(sizes[start:end], budget))
-        next_turns = "\n\n".join(texts[start:stop])
-        summary = await ask(_PROMPT.format(words=max(budget // 8, 10), summary=summary or "(none)", turns=next_turns))
-        start = stop
+    covered = max((number for number, turn in enumerate(turns, 1) if SUMMARY in turn), default=0)
+    summary: str = turns[covered - 1][SUMMARY] if covered else ""
+    if len(turns) - covered > min(kept, MAX_HISTORY_TURNS // 2):
+        lines = [f"{message['role']}: {message['content']}" for message in turn_messages(turns[covered:])]
+        summary = await ctx.llm(
+            "\n".join([f"Earlier summary: {summary}\n"] * bool(summary) + lines),
+            system=_INSTRUCTION.format(words=max(max_tokens // 2, 5)),
+            model=model,
+            context_strategy="refine",
+        )
 
-    async def keep(notes: CallNotes) -> dict[str, Any]:
-        return {"text": summary, "kept": kept}
+        async def keep(notes: CallNotes) -> str:
+            return summary
 
-    await ctx.journaled(SUMMARY, SUMMARY, [summary, kept], keep)
-    return summary, turns[end:]
-
-
-def _fitting(sizes: list[int], room: int) -> int:
-    """Count how many, from the first, fit in the room."""
-    for number, size in enumerate(sizes):
-        if (room := room - size) < 0:
-            return number
-    return len(sizes)
-
-
-def _as_text(turn: Turn) -> str:
-    said = [part if isinstance(part, str) else encode(part).decode() for part in (turn["input"], turn["output"])]
-    return f"User: {said[0]}\nAssistant: {said[1]}"
+        await ctx.journaled(SUMMARY, SUMMARY, summary, keep)
+    return first_part(summary, max_tokens)

@@ -21,8 +21,8 @@ class MemorySpec(ServiceSpec):
     type: str
     embedding: Text | None = None
     """The entry under `models` that makes embeddings. Without one, search is by keyword alone."""
-    chunk_size: Annotated[Positive, Field(ge=100, le=30_000)] = 1000
-    """The most UTF-8 bytes in a passage."""
+    chunk_tokens: Annotated[Positive, Field(ge=20, le=8000)] = 300
+    """The most tokens in a passage, at three bytes each."""
     review: Flag = True
     """Whether what a node writes waits for a person's approval before it is found."""
 
@@ -76,14 +76,15 @@ class FilterSpec(Spec):
     """A source, a folder with `/` at its end, or a list of those."""
     version: Text | list[Text] | None = None
     """By default, the version of each source that was added last."""
-    metadata: dict[str, Text] = Field(default_factory=dict)
+    metadata: dict[str, Any] = Field(default_factory=dict)
+    """For each key, the value that a document must have, or a list of which it must have one."""
     include_expired: Flag = False
 
 
 class RetrieverSpec(NodeSpec):
     """Searches a memory, and gives the best passages with their scores and metadata."""
 
-    runner = "rigray.nodes.retriever:RetrieverNode"
+    runner = "rigray.nodes.retriever:build"
     template_keys = ("query", "filter")
     takes_value = False
 

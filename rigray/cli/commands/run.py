@@ -14,10 +14,11 @@ import msgspec
 
 import rigray
 from rigray.cli.inputs import open_text, read_input, read_lines
-from rigray.cli.options import Commands, add_command
+from rigray.cli.options import Commands, add_command, print_json
 from rigray.errors import BadInput, RigrayError, RunFailed
 
 if TYPE_CHECKING:
+    from rigray.cli.attendant import Attendant
     from rigray.client.deployment import Deployment
 
 _TRACEBACKS_SHOWN = 3
@@ -34,6 +35,9 @@ def register(commands: Commands) -> None:
     parser.add_argument("--store", help="where runs are kept; by default under .rigray/")
     parser.add_argument("--host", choices=["ray", "local"], default="ray")
     parser.add_argument("--address", help="a Ray cluster to join")
+    parser.add_argument(
+        "--no-wait", action="store_true", help="at a question to a person, leave the run parked and exit"
+    )
     parser.add_argument("--force", action="store_true", help="deploy the file even if that undoes a live edit")
 
 
@@ -41,8 +45,14 @@ def run(arguments: argparse.Namespace) -> int:
     """Run a topology, and print its output as JSON.
 
     A batch prints one line for each input, in order: its output, or {"error": …} if it failed.
+    Questions to a person are asked on the terminal. Without one, the run waits for `rigray answer`.
     """
-    output = sys.stdout
+    from rigray.app import DEFAULT_STORE, join_live
+    from rigray.cli.attendant import Attendant, answer_command, has_terminal
+
+    if arguments.inputs and arguments.session:
+        raise BadInput("--session is for a single --input: the runs of a batch do not take turns")
+    output, store = sys.stdout, arguments.store or DEFAULT_STORE
     with contextlib.ExitStack() as stack:
         stack.enter_context(contextlib.redirect_stdout(sys.stderr))  # what nodes print is not the output
         value = read_input(arguments.input) if arguments.input is not None else None
@@ -51,22 +61,30 @@ def run(arguments: argparse.Namespace) -> int:
         check = _InputCheck(graph.settings.get("api"))
         if lines is None:
             check(value, "--input")
-        app = stack.enter_context(_deployment(graph, arguments))
+        live = join_live(graph, store=store, address=arguments.address)
+        app = stack.enter_context(
+            live
+            or rigray.deploy(graph, store=store, host=arguments.host, address=arguments.address, force=arguments.force)
+        )
+        can_ask = has_terminal() and not {arguments.input, arguments.inputs} & {"-", "@-"}
+        can_be_reached = live is not None or arguments.host == "ray"
+        attendant = Attendant(
+            app,
+            answer_command(app.name, arguments.store, arguments.address),
+            asks=can_ask and not arguments.no_wait,
+            waits=(can_ask or can_be_reached) and not arguments.no_wait,
+            owns=live is None,
+        )
         if lines is not None:
-            return _run_batch(app, lines, arguments, check, output)
-        result = app.run(value, idempotency_key=arguments.key, session=arguments.session)
-        print(msgspec.json.format(msgspec.json.encode(result), indent=2).decode(), file=output, flush=True)
+            return _run_batch(app, attendant, lines, arguments, check, output)
+        started = app.submit(value, idempotency_key=arguments.key, session=arguments.session)
+        try:
+            result = attendant.see_through(started)
+        except KeyboardInterrupt:
+            started.cancel()
+            raise
+    print_json(result)
     return 0
-
-
-def _deployment(graph: rigray.TopologyGraph, arguments: argparse.Namespace) -> Deployment:
-    from rigray.app import DEFAULT_STORE, join_live
-
-    store = arguments.store or DEFAULT_STORE
-    live = join_live(graph, store=store, address=arguments.address)
-    return live or rigray.deploy(
-        graph, store=store, host=arguments.host, address=arguments.address, force=arguments.force
-    )
 
 
 class _InputCheck:
@@ -83,9 +101,16 @@ class _InputCheck:
 
 
 def _run_batch(
-    app: Deployment, lines: TextIO, arguments: argparse.Namespace, check: _InputCheck, output: TextIO
+    app: Deployment,
+    attendant: Attendant,
+    lines: TextIO,
+    arguments: argparse.Namespace,
+    check: _InputCheck,
+    output: TextIO,
 ) -> int:
     from tqdm import tqdm
+
+    from rigray.cli.attendant import Parked
 
     name, key = arguments.inputs, arguments.key or secrets.token_hex(4)
     total = None
@@ -106,7 +131,10 @@ def _run_batch(
 
     status = failures = 0
     try:
-        with contextlib.closing(app.imap(inputs(), key=key, return_exceptions=True)) as results:
+        with (
+            attendant.watching_batch(key),
+            contextlib.closing(app.imap(inputs(), key=key, return_exceptions=True)) as results,
+        ):
             for result in tqdm(results, app.name, total, unit="run", file=sys.stderr, delay=1):
                 number = numbers.popleft()
                 if isinstance(result, RigrayError):
@@ -126,6 +154,8 @@ def _run_batch(
     except KeyboardInterrupt:
         print(f"Interrupted. To resume, repeat the command with --key {key}", file=sys.stderr)
         raise
+    except Parked as error:
+        raise Parked(f"{error} For the batch's outputs, then repeat the command with --key {key}") from None
     if failures:
         print(f"{failures} failed. To try only those again, repeat the command with --key {key}", file=sys.stderr)
     return status

@@ -1,0 +1,108 @@
+"""Answers a search: takes candidates by keyword and by embedding, applies the filter, and ranks them by both."""
+
+from __future__ import annotations
+
+import datetime
+import time
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from rigray.journal.database import Database
+from rigray.memory.keywords import Ids, KeywordScores, highest
+from rigray.memory.store import Filter, Passage, Vectors
+from rigray.memory.tables import marks, select_among
+from rigray.spec.values import decode, digest, encode
+
+Nearest = Callable[[int, Ids | None], tuple[Ids, Vectors]]
+"""Gives up to so many passages, of all or of the given ones, that are nearest to the query, with their cosines."""
+
+_MEANING_SHARE = 0.6
+_CANDIDATES = 100
+_JOINED = "passages p JOIN documents d ON d.id = p.document"
+
+
+def search(database: Database, query: str, nearest: Nearest | None, top_k: int, only: Filter) -> list[Passage]:
+    keywords, allowed = KeywordScores(database, query), _Allowed(database, only)
+    ids = allowed.best(keywords.best, top_k)
+    scores = keywords.of(ids)
+    if nearest is not None:
+        ids = np.union1d(ids, allowed.best(lambda limit, among: nearest(limit, among)[0], top_k))
+        ids, cosines = nearest(len(ids), ids)
+        scores = _MEANING_SHARE * np.clip(cosines, 0, 1) + (1 - _MEANING_SHARE) * keywords.of(ids)
+    best = {int(ids[place]): round(float(scores[place]), 4) for place in highest(scores, top_k)}
+    columns = "p.id, p.text, d.source, p.heading, d.version, p.id - d.id, d.expires, d.metadata"
+    found = {
+        id: Passage(
+            text=text, score=best[id], source=source, heading=heading, version=version or None, position=position,
+            expires=iso_time(expires), metadata=decode(metadata),
+        )
+        for id, text, source, heading, version, position, expires, metadata in select_among(
+            database, f"SELECT {columns} FROM {_JOINED} WHERE p.id IN", best
+        )
+    }  # fmt: skip
+    return [found[id] for id in best]
+
+
+class _Allowed:
+    """The passages that a filter lets through. They are listed only if too few of the best overall are among them."""
+
+    def __init__(self, database: Database, only: Filter) -> None:
+        self._database = database
+        self._where, self._parameters = _condition(only)
+        self._all: Ids | None = None
+
+    def best(self, rank: Callable[[int, Ids | None], Ids], top_k: int) -> Ids:
+        limit = max(_CANDIDATES, 2 * top_k)
+        if self._all is None:
+            ranked = rank(limit, None)
+            sql = f"SELECT p.id FROM {_JOINED} WHERE {self._where} AND p.id IN"
+            if self._database.types["bytes"] == "BLOB":  # SQLite keeps the order of a cross join's tables
+                sql = sql.replace(" JOIN ", " CROSS JOIN ", 1)
+            passing = select_among(self._database, sql, ranked.tolist(), self._parameters)
+            if len(ids := ranked[np.isin(ranked, [id for (id,) in passing])]) >= top_k or not len(ranked):
+                return ids
+            spans = self._database.query(f"SELECT id, size FROM documents d WHERE {self._where}", self._parameters)
+            firsts, sizes = np.array(sorted(spans), np.int64).reshape(-1, 2).T
+            self._all = np.repeat(firsts - (np.cumsum(sizes) - sizes), sizes) + np.arange(sizes.sum())
+        return rank(limit, self._all)
+
+
+def _condition(only: Filter) -> tuple[str, list[Any]]:
+    parts, parameters = ["d.pending = 0"], list[Any]()
+    if only.versions is None:
+        parts.append("d.latest = 1")
+    else:
+        parts.append(f"d.version IN ({marks(only.versions)})")
+        parameters += only.versions
+    if only.sources is not None:
+        folders = [source for source in only.sources if source.endswith("/")]
+        tests = [f"d.source IN ({marks(only.sources)})", *["substr(d.source, 1, ?) = ?"] * len(folders)]
+        parts.append(f"({' OR '.join(tests)})")
+        parameters += [*only.sources, *(part for folder in folders for part in (len(folder), folder))]
+    for key, value in only.metadata.items():
+        wanted = labels({key: value})
+        parts.append(f"EXISTS (SELECT 1 FROM labels WHERE document = d.id AND label IN ({marks(wanted)}))")
+        parameters += wanted
+    if not only.include_expired:
+        parts.append("(d.expires IS NULL OR d.expires > ?)")
+        parameters.append(time.time())
+    return " AND ".join(parts), parameters
+
+
+def labels(metadata: dict[str, Any]) -> list[str]:
+    """Give what metadata is matched by: a label for each value, or item of a list. `7` and `"7"` have the same."""
+    return sorted(
+        {
+            digest([key, item if isinstance(item, str) else encode(item).decode()], 32)
+            for key, value in metadata.items()
+            for item in (value if isinstance(value, list) else [value])
+        }
+    )
+
+
+def iso_time(seconds: float | None) -> str | None:
+    if seconds is None:
+        return None
+    return datetime.datetime.fromtimestamp(seconds, datetime.UTC).isoformat(timespec="seconds")
