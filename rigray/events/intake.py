@@ -18,6 +18,8 @@ BATCH = 500
 _BATCH_BYTES = 8 * 2**20
 _MAX_OFFERED = 10_000
 _PAUSE_S = 0.25
+_PATIENCE_S = 30.0
+_SMALLEST_BATCH = 16
 
 
 async def insist(connection: Connection, method: str, returns: Any, /, **arguments: Any) -> Any:
@@ -43,23 +45,28 @@ class Intake:
         self.router = Router(Events(), {})
         self._offered: deque[tuple[Arrival, asyncio.Future[Receipt]]] = deque()
         self._sending: asyncio.Task[None] | None = None
+        self._window = BATCH
+        """How many `deliver` sends at once. Behind a full queue, a whole batch would be sent again for each place."""
 
     async def deliver(self, arrivals: Sequence[Arrival]) -> None:
         """Return once all are committed, in order. This waits out a full queue, and a scheduler that is down."""
         left = deque(arrivals)
         while left:
-            batch, size = [], 0
+            batch, size = list[Arrival](), 0
             for arrival in left:
-                if len(batch) == BATCH or size > _BATCH_BYTES:
+                if len(batch) == self._window or size > _BATCH_BYTES:
                     break
                 batch.append(arrival)
                 size += _size(arrival)
             receipts = await insist(self.connection, "receive_events", list[Receipt], arrivals=pack(batch))
-            for receipt in receipts:
-                if receipt.status == "full":
-                    await insist(self.connection, "event_room", None)
-                    break
+            taken = next((index for index, receipt in enumerate(receipts) if receipt.status == "full"), len(batch))
+            for _ in range(taken):
                 left.popleft()
+            if taken == len(batch):
+                self._window = min(2 * self._window, BATCH)
+            else:
+                self._window = max(taken, _SMALLEST_BATCH)
+                await insist(self.connection, "event_room", None)
 
     async def offer(self, arrival: Arrival) -> Receipt:
         """Commit one arrival for a sender that is waiting, or raise `Overloaded` or `Unavailable`."""
@@ -83,9 +90,13 @@ class Intake:
                     size += _size(entry[0])
             arrivals = pack([arrival for arrival, _ in batch])
             try:
-                receipts = await self.connection.request_async("receive_events", list[Receipt], arrivals=arrivals)
-            except RigrayError as error:
-                receipts = [Unavailable(f"the event may not have been accepted: {error}") for _ in batch]
+                async with asyncio.timeout(_PATIENCE_S):
+                    receipts = await self.connection.request_async("receive_events", list[Receipt], arrivals=arrivals)
+            except (RigrayError, TimeoutError) as error:
+                batch += self._offered
+                self._offered.clear()
+                why = str(error) or "the scheduler does not answer"
+                receipts = [Unavailable(f"the event may not have been accepted: {why}") for _ in batch]
             for (_, future), receipt in zip(batch, receipts, strict=True):
                 with contextlib.suppress(asyncio.InvalidStateError):
                     (future.set_exception if isinstance(receipt, Exception) else future.set_result)(receipt)

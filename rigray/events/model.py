@@ -30,7 +30,7 @@ class Undecodable(BadInput):
     code = "undecodable"
 
 
-@dataclass(slots=True)
+@dataclass
 class Event:
     """A message from the outside."""
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import asyncio
-import dataclasses
 import functools
 import inspect
 import os
@@ -21,6 +20,7 @@ from rigray.spec.events import Events, Key, Rule, SourceSpec
 from rigray.spec.values import digest, encode, to_value
 
 RULE_FAILED = "rule_failed"
+RULE_TIMEOUT_S = 10.0
 RuleFunction = Callable[[Event], Any]
 
 
@@ -59,6 +59,18 @@ def _find_key(key: Key | None, payload: Any, what: str) -> str | None:
     return text
 
 
+async def _call(function: RuleFunction, event: Event) -> Any:
+    try:
+        async with asyncio.timeout(RULE_TIMEOUT_S) as limit:
+            is_async = inspect.iscoroutinefunction(function)
+            input = function(event) if is_async else await asyncio.to_thread(function, event)
+            return await input if inspect.isawaitable(input) else input
+    except TimeoutError:
+        if limit.expired():
+            raise BadInput(f"it did not return within {RULE_TIMEOUT_S:g} s. Do slow work in a node") from None
+        raise
+
+
 class _Route:
     def __init__(self, rule: Rule, function: RuleFunction | None) -> None:
         self.rule = rule
@@ -73,14 +85,11 @@ class _Route:
             return False
         if rule.type is not None and not any(fnmatchcase(event.type, pattern) for pattern in rule.type):
             return False
-        fields = {field.name: getattr(event, field.name) for field in dataclasses.fields(event)}
-        scope = {"event": fields, "payload": event.payload}
+        scope = {"event": vars(event), "payload": event.payload}
         if self._condition and not self._condition(scope):
             return False
         if function := self._function:
-            is_async = inspect.iscoroutinefunction(function)
-            input = function(event) if is_async else await asyncio.to_thread(function, event)
-            if (input := await input if inspect.isawaitable(input) else input) is None:
+            if (input := await _call(function, event)) is None:
                 return False
             arrival.input = to_value(input, "the rule's result")
         elif self._input:
@@ -123,6 +132,9 @@ class Router:
             event.type = named if isinstance(named, str) and 0 < len(named) <= MAX_ATTRIBUTE_LENGTH else event.type
         arrival.type = event.type
         own = _find_key(source.idempotency or self._events.idempotency, payload, "idempotency")
+        # Before the key is set: a refused message must not take the key that its mended copy will come with.
+        ordering = _find_key(source.ordering or self._events.ordering, payload, "ordering")
+        arrival.ordering = ordering and hashed(ordering)
         sent = headers.get("webhook-id") or headers.get("idempotency-key")
         if own is not None:
             arrival.key = hashed("payload", source.idempotency and source.label, own)
@@ -132,8 +144,6 @@ class Router:
             arrival.key = hashed("cloud", event.source, event.id)
         if cloud is None:
             event.id = (own or sent or event.id)[:MAX_ATTRIBUTE_LENGTH]
-        ordering = _find_key(source.ordering or self._events.ordering, payload, "ordering")
-        arrival.ordering = ordering and hashed(ordering)
         return event
 
     async def route(self, event: Event, arrival: Arrival) -> None:
@@ -149,4 +159,5 @@ class Router:
                 message = f"rule {number} failed: {failure.message}"
                 arrival.refusal = Failure(RULE_FAILED, message, traceback=failure.traceback)
                 return
-        arrival.ignored = bool(self._routes)
+        if self._routes:  # nor does an ignored event take its key, which one of another type may share
+            arrival.ignored, arrival.key = True, None

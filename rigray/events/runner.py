@@ -110,7 +110,8 @@ class Runner:
             return None, functools.partial(serve_exports, self._app, settings)
 
         for taken in events.sources:
-            yield f"source {taken.label}", taken, functools.partial(source, taken)
+            whole = taken.model_copy(update={"ordering": taken.ordering or events.ordering})
+            yield f"source {taken.label}", whole, functools.partial(source, whole)
         for given in events.sinks:
             kind = pkgutil.resolve_name(given.runner)
             yield f"sink {given.name}", given, functools.partial(sink, given.name, kind, given)

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 from rigray.client.connection import Connection
 from rigray.errors import BadInput, Failure, RigrayError, Unavailable
 from rigray.events.brokers import open_broker
-from rigray.events.intake import Intake, insist
+from rigray.events.intake import BATCH, Intake, insist
 from rigray.events.routing import hashed
 from rigray.events.webhooks import signer
 from rigray.journal.events import Arrival, Outgoing, unpack_arrival
@@ -61,6 +61,8 @@ class Sink(ABC):
 
 
 class WebhookSink(Sink):
+    """Posts each event by itself, several at once."""
+
     def __init__(self, spec: WebhookSinkSpec) -> None:
         self._spec = spec
         self._signer = signer(spec.secret, spec.name)
@@ -117,17 +119,21 @@ class WebhookSink(Sink):
 
 
 class BrokerSink(Sink):
+    """Publishes a batch, and waits for the broker to confirm it."""
+
     def __init__(self, spec: BrokerSinkSpec) -> None:
         self._topic = spec.topic
         self._broker = open_broker(spec.type, spec.url)
+        self._window = BATCH
 
     async def send(self, events: list[Outgoing]) -> Outcomes:
-        # One that has failed before goes alone, so that an event which the broker refuses takes no others with it.
-        batch = [event for event in events if not event.attempts] or events[:1]
+        batch = events[: self._window]
         try:
             await self._broker.publish_many(self._topic, [(event.body, CONTENT_TYPE) for event in batch])
         except Unavailable as error:
+            self._window = 1  # and grows again, so that an event which the broker refuses takes no others with it
             return {event.id: Failure("sink_failed", str(error)) for event in batch}
+        self._window = min(2 * self._window, BATCH)
         return {event.id: None for event in batch}
 
     async def close(self) -> None:

@@ -42,6 +42,8 @@ def _cron_times(spec: TimerSourceSpec, start: float, *, reverse: bool) -> map[fl
 
 
 class TimerSource(Source):
+    """Firings that it could not make in time collapse into the latest."""
+
     spec: TimerSourceSpec
 
     async def run(self) -> None:

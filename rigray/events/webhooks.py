@@ -2,20 +2,17 @@
 
 from __future__ import annotations
 
-import asyncio
 import hmac
 from collections.abc import Mapping
 from typing import Any
 
 from standardwebhooks.webhooks import EmptyWebhookSecretError, Webhook, WebhookVerificationError
 
-from rigray.errors import BadInput, Unavailable
+from rigray.errors import BadInput
 from rigray.events.intake import Intake
 from rigray.events.routing import RULE_FAILED
 from rigray.events.sources import Source
 from rigray.spec.events import WebhookSourceSpec
-
-_PATIENCE_S = 30.0
 
 
 def signer(secret: str | None, owner: str) -> Webhook | None:
@@ -31,13 +28,15 @@ def _refusal(status: int, code: str, message: str) -> tuple[int, Any]:
 
 
 class WebhookSource(Source):
+    """The server hands it each post to its path that is within `max_body`."""
+
     spec: WebhookSourceSpec
 
     def __init__(self, spec: WebhookSourceSpec, intake: Intake) -> None:
         super().__init__(spec, intake)
         self.authenticates = bool(spec.tokens or spec.secret)
         """Whether it checks a token or a signature itself."""
-        self._tokens = [token.strip().encode() for token in spec.tokens]
+        self._tokens = [token.strip().encode() for token in spec.tokens or ()]
         self._signer = signer(spec.secret, spec.label)
         if not all(self._tokens):
             raise BadInput(f'a token of "{spec.label}" is blank')
@@ -46,8 +45,6 @@ class WebhookSource(Source):
         """Return an HTTP status and JSON data, or raise `Overloaded` or `Unavailable`."""
         if self._tokens and not self._has_token(headers.get("authorization", "")):
             return _refusal(401, "unauthorized", 'this webhook needs one of its tokens, as "Authorization: Bearer …"')
-        if len(body) > self.spec.max_body:
-            return _refusal(413, "too_large", f"the body is larger than this webhook's max_body, {self.spec.max_body}")
         if self._signer:
             try:
                 self._signer.verify(body, dict(headers), json_parse=False)
@@ -56,11 +53,7 @@ class WebhookSource(Source):
         arrival = await self.read(body, headers)
         if arrival.refusal and arrival.refusal.code != RULE_FAILED:  # which is not the sender's to mend
             return _refusal(400, arrival.refusal.code, arrival.refusal.message)
-        try:
-            async with asyncio.timeout(_PATIENCE_S):
-                receipt = await self.intake.offer(arrival)
-        except TimeoutError:
-            raise Unavailable("the event may not have been accepted: the scheduler does not answer") from None
+        receipt = await self.intake.offer(arrival)
         return 202, {"id": receipt.id, "run_id": receipt.run_id, "status": receipt.status}
 
     def _has_token(self, authorization: str) -> bool:

@@ -117,26 +117,6 @@ class DeadLetter(msgspec.Struct, kw_only=True):
 pack = msgspec.msgpack.Encoder().encode
 unpack_arrival = msgspec.msgpack.Decoder(Arrival).decode
 unpack_letter = msgspec.msgpack.Decoder(DeadLetter).decode
-
-
-def _one(database: Database, sql: str, id: str, what: str) -> tuple[Any, ...]:
-    for row in database.query(sql, [id]) if re.fullmatch(r"[\w-]{1,100}", id, re.ASCII) else ():
-        return row
-    raise NotFound(f"there is no {what} {id!r:.110}")
-
-
-def _page(
-    database: Database, columns: str, table: str, where: str, given: Sequence[Any], limit: int, before: str | None
-) -> list[tuple[Any, ...]]:
-    if not 1 <= limit <= MAX_PAGE:
-        raise BadInput(f"the limit must be from 1 to {MAX_PAGE}, not {limit}")
-    if before is not None:
-        where += " AND position < ?"
-        given = [*given, *_one(database, f"SELECT position FROM {table} WHERE id = ?", before, "entry")]
-    sql = f"SELECT {columns} FROM {table} WHERE {where} ORDER BY position DESC LIMIT ?"
-    return database.query(sql, [*given, limit])
-
-
 _EVENT_COLUMNS = "arrival, status, run, attempts, received, acted, confirmed, due"
 
 
@@ -145,31 +125,49 @@ def _event_info(row: tuple[Any, ...]) -> EventInfo:
     return EventInfo(arrival.id, arrival.event_id, arrival.type, arrival.source, *row[1:])
 
 
-def find_event(database: Database, id: str) -> EventInfo:
-    """Return the event that has this id in the inbox, or raise `NotFound`."""
-    return _event_info(_one(database, f"SELECT {_EVENT_COLUMNS} FROM inbox WHERE id = ?", id, "event"))
+class StoredEvents:
+    """Reads a store's inbox and dead letters. It needs no lease."""
 
+    def __init__(self, database: Database) -> None:
+        self._database = database
 
-def list_events(database: Database, status: str | None, limit: int, before: str | None) -> list[EventInfo]:
-    """List events, newest first."""
-    if status not in (None, *STATUSES):
-        raise BadInput(f"there is no status {status!r:.60}.{suggest(status, STATUSES)}")
-    where, given = ("1 = 1", []) if status is None else ("status = ?", [status])
-    return [_event_info(row) for row in _page(database, _EVENT_COLUMNS, "inbox", where, given, limit, before)]
+    def event(self, id: str) -> EventInfo:
+        """Return the event that has this id in the inbox, or raise `NotFound`."""
+        return _event_info(self._one(f"SELECT {_EVENT_COLUMNS} FROM inbox WHERE id = ?", id, "event"))
 
+    def events(self, status: str | None, *, limit: int, before: str | None) -> list[EventInfo]:
+        """List events, newest first."""
+        if status not in (None, *STATUSES):
+            raise BadInput(f"there is no status {status!r:.60}.{suggest(status, STATUSES)}")
+        where, given = ("1 = 1", []) if status is None else ("status = ?", [status])
+        return [_event_info(row) for row in self._page(_EVENT_COLUMNS, "inbox", where, given, limit, before)]
 
-def stored_letter(database: Database, id: str) -> tuple[DeadLetter, bytes]:
-    """Return a dead letter and its content as they are stored, or raise `NotFound`."""
-    letter, body = _one(database, "SELECT letter, body FROM dead_letters WHERE id = ? AND held = 0", id, "dead letter")
-    return unpack_letter(letter), body
+    def stored_letter(self, id: str) -> tuple[DeadLetter, bytes]:
+        """Return a dead letter and its content as they are stored, or raise `NotFound`."""
+        letter, body = self._one("SELECT letter, body FROM dead_letters WHERE id = ? AND held = 0", id, "dead letter")
+        return unpack_letter(letter), body
 
+    def dead_letter(self, id: str) -> DeadLetter:
+        """Return a dead letter with its content, or raise `NotFound`."""
+        letter, body = self.stored_letter(id)
+        return letter.filled(body)
 
-def find_letter(database: Database, id: str) -> DeadLetter:
-    """Return a dead letter with its content, or raise `NotFound`."""
-    letter, body = stored_letter(database, id)
-    return letter.filled(body)
+    def dead_letters(self, *, limit: int, before: str | None) -> list[DeadLetter]:
+        """List dead letters, newest first."""
+        return [unpack_letter(data) for (data,) in self._page("letter", "dead_letters", "held = 0", [], limit, before)]
 
+    def _one(self, sql: str, id: str, what: str) -> tuple[Any, ...]:
+        for row in self._database.query(sql, [id]) if re.fullmatch(r"[\w-]{1,100}", id, re.ASCII) else ():
+            return row
+        raise NotFound(f"there is no {what} {id!r:.110}")
 
-def list_letters(database: Database, limit: int, before: str | None) -> list[DeadLetter]:
-    """List dead letters, newest first."""
-    return [unpack_letter(data) for (data,) in _page(database, "letter", "dead_letters", "held = 0", [], limit, before)]
+    def _page(
+        self, columns: str, table: str, where: str, given: Sequence[Any], limit: int, before: str | None
+    ) -> list[tuple[Any, ...]]:
+        if not 1 <= limit <= MAX_PAGE:
+            raise BadInput(f"the limit must be from 1 to {MAX_PAGE}, not {limit}")
+        if before is not None:
+            where += " AND position < ?"
+            given = [*given, *self._one(f"SELECT position FROM {table} WHERE id = ?", before, "entry")]
+        sql = f"SELECT {columns} FROM {table} WHERE {where} ORDER BY position DESC LIMIT ?"
+        return self._database.query(sql, [*given, limit])

@@ -5,9 +5,8 @@ from __future__ import annotations
 import msgspec
 
 from rigray.core.board import Commands
-from rigray.errors import BadInput, Failure, Unavailable
-from rigray.journal import events
-from rigray.journal.events import EVENT_PREFIX, Arrival, DeadLetter, EventInfo, Outgoing, Receipt
+from rigray.errors import BadInput, Failure, NotFound, Unavailable
+from rigray.journal.events import EVENT_PREFIX, Arrival, DeadLetter, EventInfo, Outgoing, Receipt, StoredEvents
 from rigray.runtime.delivery_inbox import Inbox, event_of
 from rigray.runtime.delivery_letters import Letters
 from rigray.runtime.delivery_outbox import Outbox
@@ -20,8 +19,11 @@ _unpack_arrivals = msgspec.msgpack.Decoder(list[Arrival]).decode
 
 
 class Delivery(Extension):
+    """Commits events together with the runs and steps that they cause, or that cause them."""
+
     def __init__(self, scheduler: Scheduler) -> None:
         super().__init__(scheduler)
+        self._stored = StoredEvents(scheduler.journal.database)
         self._outbox = Outbox(scheduler)
         self._letters = Letters(scheduler, self._outbox)
         self._outbox.bury = self._letters.add
@@ -43,7 +45,8 @@ class Delivery(Extension):
             self._scheduler.spawn(self._inbox.work())
 
     def before_commit(self, commands: Commands) -> None:
-        self._inbox.before_commit(commands)
+        if self._inbox.is_used:
+            self._inbox.before_commit(commands)
         self._letters.before_commit(commands)
         self._outbox.before_commit(commands)
 
@@ -75,6 +78,7 @@ class Delivery(Extension):
         return float(last)
 
     async def on_outbox(self, sink: str) -> list[Outgoing]:
+        """Answer once events are due for a sink."""
         return await self._outbox.take(sink)
 
     def on_outbox_done(self, sink: str, delivered: list[str], failed: dict[str, Failure]) -> None:
@@ -84,25 +88,25 @@ class Delivery(Extension):
     # Operators.
 
     def on_events(self, status: str | None, limit: int, before: str | None) -> list[EventInfo]:
-        return events.list_events(self._journal.database, status, limit, before)
+        return self._stored.events(status, limit=limit, before=before)
 
     def on_event(self, event_id: str) -> EventInfo:
-        return events.find_event(self._journal.database, event_id)
+        return self._stored.event(event_id)
 
     def on_dead_letters(self, limit: int, before: str | None) -> list[DeadLetter]:
-        return events.list_letters(self._journal.database, limit, before)
+        return self._stored.dead_letters(limit=limit, before=before)
 
     def on_dead_letter(self, letter_id: str) -> DeadLetter:
-        return events.find_letter(self._journal.database, letter_id)
+        return self._stored.dead_letter(letter_id)
 
     def on_drop(self, letter_id: str) -> None:
-        letter, _ = events.stored_letter(self._journal.database, letter_id)
+        letter, _ = self._stored.stored_letter(letter_id)
         self._begin_change()
         self._letters.remove(letter.id)
         self._inbox.drop(letter.id)
 
     def on_redrive(self, letter_id: str, fresh: bool) -> str | None:
-        letter, body = events.stored_letter(self._journal.database, letter_id)
+        letter, body = self._stored.stored_letter(letter_id)
         self._begin_change()
         if letter.kind in ("event", "tool"):
             assert letter.run_id is not None
@@ -121,7 +125,10 @@ class Delivery(Extension):
         if letter.kind == "tool" and (stored is None or stored.status not in ("failed", "cancelled")):
             raise BadInput(f"run {run_id} went on without this tool call, so there is nothing to redrive. Drop it.")
         if run_id.startswith(EVENT_PREFIX):
-            letter, _ = events.stored_letter(self._journal.database, event_of(run_id))
+            try:
+                letter, _ = self._stored.stored_letter(event_of(run_id))
+            except NotFound:
+                raise BadInput(f"the event of run {run_id} has been dropped. Drop this tool call too.") from None
             return self._inbox.redrive(run_id, fresh=fresh or letter.compensated)
         if fresh:
             raise BadInput(f"run {run_id} was not started by an event. For a fresh run, submit its input again.")

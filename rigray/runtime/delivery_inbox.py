@@ -70,6 +70,8 @@ class Inbox:
         self._lines: Counter[str] = Counter(dict(self._journal.database.query(lines)))
         """How many unfinished events have each ordering key."""
         self._waiting = self._lines.total() - len(self._lines)
+        self.is_used = bool(self._journal.database.query("SELECT 1 FROM inbox LIMIT 1"))
+        """Until an event has come, no run needs to be looked at."""
 
     def configure(self, events: dict[str, Any]) -> None:
         """Follow a revision's `events` section."""
@@ -84,11 +86,13 @@ class Inbox:
         """Return once another event would be taken."""
         while not self._has_room():
             self._wants_room = True
-            await wait_for(self._room, (crowding := self._engine.crowding()) and crowding.until)
+            crowding = self._engine.crowding()
+            await wait_for(self._room, crowding.until if crowding else None)
             self._scheduler.stir()
 
     def receive(self, arrivals: list[Arrival]) -> list[Receipt]:
         """Take events in order, until there is no room. The journal must be up to date."""
+        self.is_used = True
         known = self._known(arrivals)
         receipts, is_full = [], False
         for arrival in arrivals:
@@ -111,6 +115,9 @@ class Inbox:
 
     def _take(self, arrival: Arrival) -> Receipt:
         scrubber, id = self._scheduler.scrubber, arrival.id
+        if scrubber:
+            arrival.event_id, arrival.type = scrubber.text(arrival.event_id), scrubber.text(arrival.type)
+            arrival.headers = arrival.headers and {name: scrubber.text(text) for name, text in arrival.headers.items()}
         if arrival.mark is not None:
             self._journal.defer_note(arrival.mark, arrival.time)
         if arrival.refusal:
@@ -215,7 +222,7 @@ class Inbox:
                 await asyncio.sleep(0)
                 continue
             self._is_held_up = crowding is not None
-            times = [rows[0][1] if rows else None, crowding and crowding.until]
+            times = [rows[0][1] if rows else None, crowding.until if crowding else None]
             await wait_for(self._alarm, min(filter(None, times), default=None))
             self._scheduler.stir()
 
@@ -265,9 +272,10 @@ class Inbox:
 
     def _out_of_time(self, id: str, run_id: str) -> None:
         """Stop an attempt that was not confirmed in time, unless it waits for a person."""
-        run, deadline = self._engine.runs.get(run_id), self._deadline()
-        if run and deadline and not self._journal.questions("root = ?", [run_id]):
+        deadline = self._deadline()
+        if deadline and not self._journal.questions("root = ?", [run_id]):
             message = f"the event was not confirmed within {self._events['confirm_within']:g} s"
+            run = self._scheduler.store.wake(self._journal.require_run(run_id))
             self._engine.steps.fail_run(run, Failure("not_confirmed", message))
             deadline = None
         self._journal.defer("UPDATE inbox SET due = ? WHERE id = ?", [deadline, id])

@@ -74,8 +74,8 @@ class Outbox:
     def add(self, sink: str, id: str, body: bytes) -> None:
         """Have an event be part of the next commit."""
         self._journal.defer(
-            "INSERT INTO outbox (sink, id, attempts, due, body) VALUES (?, ?, 0, 0, ?) ON CONFLICT DO NOTHING",
-            [sink, id, body],
+            "INSERT INTO outbox (sink, id, attempts, due, body) VALUES (?, ?, 0, ?, ?) ON CONFLICT DO NOTHING",
+            [sink, id, self._scheduler.engine.now, body],
         )
         self._uncommitted.add(sink)
 

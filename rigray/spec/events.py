@@ -18,6 +18,7 @@ from rigray.spec.fields import Duration, Flag, Identifier, Number, Positive, Spe
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 _RULE_NAMES = ("event", "payload")
+_SCHEMES = {"redis": ("redis", "rediss", "unix"), "rabbitmq": ("amqp", "amqps"), "kafka": ("kafka",)}
 _SERVERS_OWN = ("v1", "healthz", "readyz", "openapi.json")
 
 
@@ -51,13 +52,10 @@ def _time_zone(name: str) -> str:
     return name
 
 
-def _url(*schemes: str) -> AfterValidator:
-    def check(url: str) -> str:
-        if "${" not in url and not re.match(rf"({'|'.join(schemes)})://.", url):
-            raise ValueError(f"the address must begin with {' or '.join(f'{scheme}://' for scheme in schemes)}")
-        return url
-
-    return AfterValidator(check)
+def _check_url(url: str, *schemes: str) -> str:
+    if "${" not in url and not re.match(rf"({'|'.join(schemes)})://.", url):
+        raise ValueError(f"the url must begin with {' or '.join(f'{scheme}://' for scheme in schemes)}")
+    return url
 
 
 def _check_reads(reads: Collection[str]) -> None:
@@ -97,7 +95,6 @@ def _of_type(group: str) -> BeforeValidator:
 Word = Annotated[Text, Field(min_length=1, max_length=1000)]
 Words = Annotated[list[Word], BeforeValidator(_listed), WithJsonSchema({"type": ["string", "array"]})]
 Topic = Annotated[Word, Field(validation_alias=AliasChoices("topic", "stream", "queue"))]
-BrokerUrl = Annotated[str, _url("redis", "rediss", "amqp", "amqps", "kafka")]
 _TYPED = WithJsonSchema({"type": "object", "required": ["type"]})
 
 
@@ -135,7 +132,7 @@ class SourceSpec(Spec):
     name: Word | None = None
     """What rules and dead letters call it. By default its path or topic, or else its type."""
     event_type: Word | None = None
-    """The type of its events, unless they are CloudEvents. By default, its name."""
+    """The type of its events, unless they are CloudEvents. By default a payload's "type", or else its name."""
     idempotency: Key | None = None
     ordering: Key | None = None
 
@@ -151,7 +148,7 @@ class WebhookSourceSpec(SourceSpec):
     runner = "rigray.events.webhooks:WebhookSource"
 
     path: Annotated[str, Field(pattern=r"^(/[\w.~-]+)+/?$")]
-    tokens: Words = Field(default_factory=list)
+    tokens: Annotated[Words, Field(min_length=1)] | None = None
     """Any one of these is accepted as `Authorization: Bearer`."""
     secret: Word | None = None
     """The secret of Standard Webhooks signatures, as `whsec_…`."""
@@ -185,13 +182,22 @@ class TimerSourceSpec(SourceSpec):
         return self
 
 
-class BrokerSourceSpec(SourceSpec):
+class _OnBroker(Spec):
+    type: str
+    url: str
+    topic: Topic
+
+    @model_validator(mode="after")
+    def _url_fits_type(self) -> Self:
+        _check_url(self.url, *_SCHEMES[self.type])
+        return self
+
+
+class BrokerSourceSpec(SourceSpec, _OnBroker):
     """Consumes a Redis stream, a RabbitMQ queue or a Kafka topic."""
 
     runner = "rigray.events.consumers:BrokerSource"
 
-    url: BrokerUrl
-    topic: Topic
     group: Word | None = None
     """The consumer group. By default, the deployment's name."""
 
@@ -218,7 +224,7 @@ class WebhookSinkSpec(SinkSpec):
 
     runner = "rigray.events.sinks:WebhookSink"
 
-    url: Annotated[str, _url("http", "https")]
+    url: Annotated[str, AfterValidator(lambda url: _check_url(url, "http", "https"))]
     headers: dict[str, Text] = Field(default_factory=dict)
     secret: Word | None = None
     """Signs each post as Standard Webhooks says."""
@@ -226,13 +232,10 @@ class WebhookSinkSpec(SinkSpec):
     concurrency: Annotated[Positive, Field(le=256)] = 8
 
 
-class BrokerSinkSpec(SinkSpec):
+class BrokerSinkSpec(SinkSpec, _OnBroker):
     """Publishes events to a Redis stream, a RabbitMQ queue or a Kafka topic."""
 
     runner = "rigray.events.sinks:BrokerSink"
-
-    url: BrokerUrl
-    topic: Topic
 
 
 class Rule(Spec):

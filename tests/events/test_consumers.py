@@ -1,0 +1,135 @@
+"""Brokers as sources and sinks: committed before acknowledged, paused when full, and with bad messages set aside."""
+
+import json
+
+import redis
+
+import rigray
+from tests.events.broker_servers import (  # noqa: F401
+    broker_server,
+    kafka_server,
+    rabbitmq_server,
+    redis_server,
+)
+from tests.events.served import graph_of, publish, serve, serve_on_both, store, topic_on  # noqa: F401
+from tests.postgres_server import postgres  # noqa: F401
+from tests.support import wait_until
+
+
+async def echo(value):
+    return value
+
+
+def test_an_undecodable_message_is_a_dead_letter_with_its_bytes_and_its_neighbours_run(serve, broker_server):
+    source = topic_on(broker_server)
+    publish(source, [b'{"id": 1}', b"\xff\x00 not JSON", b"", b'{"no": "key"}', b'{"id": 1}', b'{"id": 2}'])
+    served = serve(graph_of(echo, sources=[source], idempotency={"key": "$.id"}))
+    letters = served.letters(3)
+    assert sorted((letter.body, letter.cause.code) for letter in letters) == [
+        (b"", "undecodable"),
+        (b'{"no": "key"}', "missing_key"),
+        (b"\xff\x00 not JSON", "undecodable"),
+    ]
+    assert sorted(output["id"] for output in served.confirmed(2)) == [1, 2]
+
+
+def test_what_one_deployment_emits_another_consumes(serve, broker_server):
+    async def announce(order, ctx: rigray.Context):
+        ctx.emit("order.paid", order)
+
+    topic = topic_on(broker_server)
+    shop = serve(graph_of(announce, name="shop", sinks=[{**topic, "name": "out"}]))
+    shop.app.map(range(20))
+    rules = [{"type": "order.paid", "condition": "event.source == '/rigray/shop'"}]
+    assert sorted(serve(graph_of(echo, sources=[topic], rules=rules)).confirmed(20)) == list(range(20))
+
+
+def test_a_sink_waits_out_a_broker_that_is_down(serve, redis_server):
+    topic = topic_on(redis_server)
+    served = serve(graph_of(echo, sinks=[{**topic, "name": "out", "outputs": True, "retry": {"delay": 0.01}}]))
+    redis_server.stop()
+    served.app.map(range(300))
+    redis_server.start()
+    with redis.from_url(topic["url"]) as client:
+        wait_until(lambda: client.xlen(topic["topic"]) >= 300)
+        assert sorted(json.loads(fields[b"body"])["data"] for _, fields in client.xrange(topic["topic"])) == [
+            *range(300)
+        ]
+    assert served.app.dead_letters() == []
+
+
+def test_a_healthy_run_that_outlasts_the_redelivery_timer_runs_once(serve, redis_server, tally):
+    async def slow(value):
+        tally.add(value)
+        await tally.gate()
+
+    source = topic_on(redis_server)
+    served = serve(graph_of(slow, sources=[source]))
+    publish(source, [b'"slow"'])
+    tally.wait_for("slow")
+    with redis.from_url(source["url"]) as client:
+        wait_until(lambda: client.xpending(source["topic"], "orders")["pending"] == 0)  # so no timer is running
+        client.xgroup_setid(source["topic"], "orders", "0")  # and yet it comes again
+    publish(source, [b'"after"'])
+    tally.wait_for("after")
+    tally.open()
+    assert (len(served.confirmed(2)), tally.marks()) == (2, ["slow", "after"])
+
+
+def test_entries_that_a_crashed_reader_held_are_reclaimed_before_newer_ones(serve_on_both, redis_server, tally):
+    async def apply(event):
+        tally.add(event["n"])
+
+    source = topic_on(redis_server)
+    with redis.from_url(source["url"]) as client:
+        for n in range(6):
+            client.xadd(source["topic"], {"user": "a", "n": n})
+        client.xgroup_create(source["topic"], "orders", "0")
+        client.xreadgroup("orders", "crashed", {source["topic"]: ">"}, count=3)
+        serve_on_both(graph_of(apply, sources=[source], ordering={"key": "$.user"})).confirmed(6)
+        assert tally.marks() == list("012345")
+        wait_until(lambda: client.xpending(source["topic"], "orders")["pending"] == 0)
+
+
+def held_up(tally, source):
+    async def work(n):
+        await tally.gate()
+        tally.add(n)
+
+    return graph_of(work, sources=[source], quota={"runs": 40}, execution={"pool": 40})
+
+
+def test_a_full_queue_pauses_consumption_and_nothing_uncommitted_is_acknowledged(serve, redis_server, tally):
+    source = topic_on(redis_server)
+    publish(source, [b"%d" % n for n in range(1200)])
+    served = serve(held_up(tally, source))
+    wait_until(lambda: len(served.app.events(limit=1000)) == 40)
+    with redis.from_url(source["url"]) as client:
+        [group] = client.xinfo_groups(source["topic"])
+        assert (group["entries-read"], group["pending"]) == (500, 500)
+    tally.open()
+    wait_until(lambda: len(tally.marks()) >= 1200)
+    assert sorted(map(int, tally.marks())) == list(range(1200))
+
+
+def test_a_kafka_offset_never_passes_an_uncommitted_message(serve, kafka_server, tally):
+    import confluent_kafka
+
+    source = topic_on(kafka_server)
+    publish(source, [b"%d" % n for n in range(100)])
+    served = serve(held_up(tally, source))
+    wait_until(lambda: len(served.app.events(limit=1000)) == 40)
+    reader = confluent_kafka.Consumer(
+        {"bootstrap.servers": source["url"].removeprefix("kafka://"), "group.id": "orders"}
+    )
+    topic = reader.list_topics(source["topic"], timeout=60).topics[source["topic"]]
+    partitions = [confluent_kafka.TopicPartition(source["topic"], number) for number in topic.partitions]
+
+    def committed():
+        return sum(max(partition.offset, 0) for partition in reader.committed(partitions, timeout=60))
+
+    assert committed() <= 40
+    tally.open()
+    wait_until(lambda: committed() == 100)
+    assert len(served.app.events(limit=1000)) == 100
+    reader.close()
