@@ -1,36 +1,30 @@
-"""A circuit breaker: stops calls to something that keeps failing, and later lets one through to try it."""
+"""A circuit breaker: after so many failures in a row, calls are refused for a while."""
 
 from __future__ import annotations
 
 import time
-from collections.abc import Callable
 
 
 class Breaker:
-    """Opens after `failures` in a row. While it is open, one call may go every `reset_after` seconds."""
+    """When the cooldown is over one call is let through, and the others wait for another cooldown or its success."""
 
-    def __init__(self, failures: int, reset_after: float, clock: Callable[[], float] = time.monotonic) -> None:
+    def __init__(self, failures: int, cooldown_s: float) -> None:
         self._limit = failures
-        self._reset_after_s = reset_after
-        self._clock = clock
+        self._cooldown_s = cooldown_s
         self._failures = 0
-        self._next_try = 0.0
+        self._until = 0.0
 
-    def admit(self) -> float:
-        """Return 0 if a call may go now, and else the seconds until one may."""
+    def refuses(self) -> float | None:
+        """Return for how many more seconds calls are refused, or None if this one may go."""
         if self._failures < self._limit:
-            return 0.0
-        now = self._clock()
-        if now < self._next_try:
-            return self._next_try - now
-        self._next_try = now + self._reset_after_s  # so a trial that never reports back blocks nothing for good
-        return 0.0
+            return None
+        now = time.monotonic()
+        if now < self._until:
+            return self._until - now
+        self._until = now + self._cooldown_s
+        return None
 
-    def succeeded(self) -> None:
-        """Close the circuit."""
-        self._failures = 0
-
-    def failed(self) -> None:
-        """Count a failure."""
-        self._failures += 1
-        self._next_try = self._clock() + self._reset_after_s
+    def record(self, *, ok: bool) -> None:
+        """Count how a call has ended."""
+        self._failures = 0 if ok else self._failures + 1
+        self._until = time.monotonic() + self._cooldown_s

@@ -81,7 +81,8 @@ class Model:
         """The server's name for it."""
         self.fallback: str | None = settings["fallback"]
         self._settings = settings
-        self._breaker = Breaker(**settings["circuit_breaker"]) if settings["circuit_breaker"] else None
+        breaker = settings["circuit_breaker"]
+        self._breaker = Breaker(breaker["failures"], breaker["cooldown"]) if breaker else None
         self._dialect = Dialect()
         self._endpoint: Endpoint | None = None
         self._unbooked_tokens = 0
@@ -140,19 +141,19 @@ class Model:
         """Make a request if the circuit breaker allows it, tell that how it went, and name the model in any error."""
         breaker = self._breaker
         try:
-            if breaker and (wait_s := breaker.admit()):
+            if breaker and (wait_s := breaker.refuses()):
                 message = f"it keeps failing, so it is left alone for another {wait_s:.1f} s"
                 raise StepError(message, "circuit_open", transient=True, retry_after_s=wait_s)
             result = await request(*arguments)
         except StepError as error:
             if breaker and error.code in failures.OUT_OF_REACH and error.code != "circuit_open":
-                breaker.failed()
+                breaker.record(ok=False)
             if isinstance(error, CallFailed):  # the scheduler's word on a permit
                 raise
             named = replace(error.failure, message=f'model "{self.name}": {error}')
             raise StepError.from_failure(named) from None
         if breaker:
-            breaker.succeeded()
+            breaker.record(ok=True)
         return result
 
     async def _complete(self, body: dict[str, Any], meter: Meter, offered: list[str]) -> Reply:

@@ -78,8 +78,8 @@ class ResponseFormat:
                 bare_fits = self._check.problem(data[WRAPPER]) and not self._check.problem(data)
                 data = data if bare_fits else data[WRAPPER]
             if data is NOT_JSON:
-                problem = "it is not valid JSON"
-            elif found := self._check.problem(data, WRAPPER if self._is_wrapped else "reply"):
+                return None, "it is not valid JSON"  # and the broken part may be the one that was meant
+            if found := self._check.problem(data, WRAPPER if self._is_wrapped else "reply"):
                 problem = found
             elif data not in fitting:
                 fitting.append(data)

@@ -72,7 +72,7 @@ def _begins_another(draft: Draft, part: Draft) -> bool:
     if part.name != draft.name:
         return any(draft.arguments)
     # The same name, and no other id: only new arguments after whole ones make a second call.
-    return not part.id and part.arguments[0].lstrip()[:1] == "{" and draft.is_whole and not _repeats(draft, part)
+    return part.arguments[0].lstrip()[:1] == "{" and draft.is_whole and not _repeats(draft, part)
 
 
 def _repeats(draft: Draft, part: Draft) -> bool:

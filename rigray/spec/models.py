@@ -52,7 +52,7 @@ class CircuitBreaker(Spec):
 
     failures: Positive = 5
     """So many failures in a row open the circuit."""
-    reset_after: Duration = 30.0
+    cooldown: Duration = 30.0
     """How long it stays open before one call may try again."""
 
 

@@ -1,0 +1,68 @@
+"""Against a real small model. Its answers are often wrong, so only their shape is asserted."""
+
+import json
+import os
+
+import pytest
+
+import rigray
+from rigray.models.model import Meter
+from tests.models.helpers import TOOLS, failure_of, model_calls, one_turn
+from tests.models.test_requirement_splitter import FILE
+from tests.models.test_router import DESKS, routing
+from tests.support import cli, need_service
+
+
+def settings_from(variable):
+    need_service(url := os.environ.get(variable), f"a real model at {variable}")
+    return {"model": "smol", "base_url": url}
+
+
+@pytest.fixture
+def smol():
+    return settings_from("RIGRAY_TEST_CHAT_URL") | {"params": {"temperature": 0}}
+
+
+def asking(settings, **keys):
+    return rigray.TopologyGraph("t", models={"default": settings}).add_node("ask", type="llm", **keys)
+
+
+def test_structured_output(smol, local):
+    schema = {"city": {"type": "string", "maxLength": 30}, "is_capital": "boolean"}
+    run = local(asking(smol, response_schema=schema)).submit("Name a city in France.")
+    assert {key: type(value) for key, value in run.result().items()} == {"city": str, "is_capital": bool}
+    assert model_calls(run)[0].usage.output_tokens > 0
+
+
+def test_streaming(smol):
+    tokens = []
+    meter = Meter(show=tokens.append)
+    reply = one_turn(smol, "What is the capital of France?", meter, stream=True)
+    assert (len(tokens) > 1, "".join(tokens)) == (True, reply.text)
+    assert len(tokens) <= meter.usage.output_tokens < 2 * len(tokens) + 2
+
+
+@pytest.mark.parametrize("stream", [False, True])
+def test_a_tool_call(smol, stream):
+    reply = one_turn(smol, "What is the weather in Oslo?", tools=TOOLS[:1], tool_choice="required", stream=stream)
+    assert (reply.tool_calls[0].name, type(reply.tool_calls[0].arguments["city"])) == ("weather", str)
+
+
+def test_its_limits_are_named(smol, local):
+    app = local(asking(smol, max_tokens=2))
+    assert failure_of(app, "Tell me a long story.").code == "reply_truncated"
+    assert failure_of(app, "word " * 20_000).code == "context_overflow"
+
+
+def test_embeddings_route_by_meaning(local):
+    examples = {"billing": ["I want a refund for my invoice"], "tech": ["The app crashes when I log in"]}
+    models = {"vectors": settings_from("RIGRAY_TEST_EMBEDDINGS_URL")}
+    app = local(routing(models, routes=DESKS, default="c", examples=examples, embedding="vectors"))
+    assert app.map(["Give me my money back", "Your software freezes at sign-in", "Giraffes are tall"]) == list("abc")
+
+
+def test_the_requirement_splitter_runs(smol):
+    environment = os.environ | {"RIGRAY_MODEL": smol["model"], "OPENAI_BASE_URL": smol["base_url"]}
+    done = cli("run", FILE, "--input", '{"requirement": "Users can reset their password."}', env=environment)
+    assert done.returncode == 0, done.stderr
+    assert json.loads(done.stdout).startswith("## ")
