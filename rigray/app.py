@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import atexit
 import contextlib
+import math
 import os
 import sys
 from collections.abc import Callable
@@ -48,7 +49,7 @@ _owned: dict[str, _Owned] = {}
 
 
 def deploy(
-    graph: TopologyGraph | str | os.PathLike[str],
+    graph: TopologyGraph | Package | str | os.PathLike[str],
     *,
     store: str | os.PathLike[str] | None = DEFAULT_STORE,
     host: Literal["ray", "local"] = "ray",
@@ -73,7 +74,10 @@ def deploy(
         raise BadInput(f'there is no host "{host}".{suggest(host, ["ray", "local"])}')
     if detached and host == "local":
         raise BadInput('the local host runs in this process, so it cannot be detached. Use host="ray".')
-    package = freeze(load(graph) if isinstance(graph, str | os.PathLike) else graph)
+    if start_timeout is not None and not 0 < start_timeout < math.inf:
+        raise BadInput(f"start_timeout is a number of seconds above 0, not {start_timeout!r}")
+    graph = load(graph) if isinstance(graph, str | os.PathLike) else graph
+    package = graph if isinstance(graph, Package) else freeze(graph)
     name = package.revision.name
     location = _store_location(store, name)
     launch = Launch(name, location, package.secrets, start_timeout_s=start_timeout, detached=detached)
@@ -98,6 +102,13 @@ def _deploy_detached(launch: Launch, address: str | None, package: Package, forc
             f"the store {launch.store} is in a Ray job's temporary folder, which a detached deployment outlives. "
             "Give a store that lasts: an absolute path elsewhere, or a postgresql:// URL."
         )
+    for version in package.revision.versions.values():
+        for name, memory in version.uses.get("memory", {}).items():
+            if _JOB_FOLDER in Path(memory.get("path") or "").parts:
+                raise BadInput(
+                    f'the memory "{name}" is in a Ray job\'s temporary folder, which a detached deployment outlives. '
+                    "Give it an absolute path elsewhere."
+                )
     if _has_cluster(address):
         from rigray.runtime import ray_launch
 
@@ -273,11 +284,18 @@ def _handle(name: str, dial: Dial, shared_thread: LoopThread | None = None) -> D
     return Deployment(connection, owns=False, release=release)
 
 
-def connect(name: str, *, address: str | None = None) -> Deployment:
+def connect(name: str, *, address: str | None = None, token: str | None = None) -> Deployment:
     """Get a handle to a running deployment: one made from this folder, or one in the Ray cluster at `address`.
 
+    `name` may be its server's URL, whose `token` is by default `RIGRAY_TOKEN`.
     Closing the handle leaves the deployment running.
     """
+    if "://" in name:
+        from rigray.client.remote import connect_url
+
+        if address is not None:
+            raise BadInput("give a server's URL or a cluster's address, not both")
+        return connect_url(name, token)
     if address is None and (owned := _owned.get(name)) and not owned.connection.gone:
         return _handle(name, owned.dial, owned.connection.thread if owned.host == "local" else None)
     if address is None and (path := endpoints.endpoint_file(name)).exists():

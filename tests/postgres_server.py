@@ -1,7 +1,8 @@
 """A PostgreSQL server of the tests' own, on loopback.
 
 Its programs come from `RIGRAY_TEST_POSTGRES_BIN`, or else from Debian's package. A test module imports the
-`postgres` fixture; `postgres.new_database()` gives the URL of an empty database.
+`postgres` fixture; `postgres.new_database()` gives the URL of an empty database. With `store` imported too, a test
+that takes it runs on SQLite and on PostgreSQL.
 """
 
 import contextlib
@@ -93,3 +94,11 @@ def running_postgres():
 def postgres():
     with running_postgres() as server:
         yield server
+
+
+@pytest.fixture(params=["sqlite", "postgres"])
+def store(request, tmp_path):
+    """Runs a test with an empty store of each kind."""
+    if request.param == "sqlite":
+        return str(tmp_path / "journal.db")
+    return request.getfixturevalue("postgres").new_database()

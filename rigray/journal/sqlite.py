@@ -11,7 +11,7 @@ from typing import Any
 
 import filelock
 
-from rigray.errors import NotFound, StoreError
+from rigray.errors import BadInput, NotFound, StoreError
 from rigray.journal.database import Row
 
 IN_MEMORY = ":memory:"
@@ -49,6 +49,8 @@ class SqliteDatabase:
         return True
 
     def prepare(self) -> None:
+        if not self.has_table("deployment") and self.query("SELECT 1 FROM sqlite_master LIMIT 1"):
+            raise BadInput(f"{self.name} holds another program's tables. Give the store a file of its own.")
         for pragma in ("journal_mode=WAL", "synchronous=FULL", "fullfsync=ON", "journal_size_limit=67108864"):
             self.query(f"PRAGMA {pragma}")
 

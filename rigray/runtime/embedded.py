@@ -13,6 +13,7 @@ import os
 import secrets
 import shutil
 import signal
+import sys
 import tempfile
 import threading
 import time
@@ -22,9 +23,10 @@ from pathlib import Path
 from typing import Any
 
 import ray
-from ray._private import ray_constants, services, worker
+from ray._private import ray_constants, services, utils, worker
 from ray._private.accelerators import tpu
 from ray._private.node import Node
+from ray.exceptions import RayError
 
 from rigray.errors import DeployFailed
 
@@ -33,6 +35,9 @@ _OBJECT_STORE_BYTES = 200 * 2**20
 _MAX_TEMPORARY_BYTES = 18
 """A socket's path may be 103 bytes long on macOS, and ours and Ray's folders take up to 85."""
 _PREFIX = "rigray-"
+_AGENT_COMMAND = "_build_python_executable_command_memory_profileable"
+_DIE_WITH_PARENT = "import ctypes, os, sys; ctypes.CDLL(None).prctl(1, 9); os.execv(sys.argv[1], sys.argv[1:])"
+"""Sets PR_SET_PDEATHSIG to SIGKILL, and becomes the command that follows."""
 
 
 def _nothing(*arguments: Any, **keywords: Any) -> None:
@@ -43,15 +48,27 @@ def _polled(get_node: Any) -> Any:
     """Ray waits for its raylet in whole seconds. This asks first whether it is there."""
 
     def get_node_soon(gcs_address: str, node_id: str) -> Any:
-        client, give_up = ray._raylet.GcsClient(address=gcs_address), time.monotonic() + 5
-        while not client.get_all_node_info(timeout=1) and time.monotonic() < give_up:
-            time.sleep(0.01)
+        with contextlib.suppress(RayError):  # a busy machine: Ray's own wait is more patient
+            client, give_up = ray._raylet.GcsClient(address=gcs_address), time.monotonic() + 5
+            while not client.get_all_node_info(timeout=5) and time.monotonic() < give_up:
+                time.sleep(0.01)
         return get_node(gcs_address, node_id)
 
     return get_node_soon
 
 
+def _dying_with_raylet(build_command: Any) -> Any:
+    """After a `kill -9` of this process, the raylet's two agents would spend minutes on reporting that to nobody."""
+
+    def build(*arguments: Any, **keywords: Any) -> list[str]:
+        command: list[str] = build_command(*arguments, **keywords)
+        return [sys.executable, "-S", "-c", _DIE_WITH_PARENT, *command] if sys.platform == "linux" else command
+
+    return build
+
+
 def replacements() -> list[tuple[Any, str, Any]]:
+    """Return each private name that is replaced while Ray starts: its owner, the name, and what takes its place."""
     return [
         (Node, "start_api_server", _nothing),  # the process that contacts the metadata addresses and the usage host
         (tpu, "_get_tpu_metadata", _nothing),
@@ -60,6 +77,8 @@ def replacements() -> list[tuple[Any, str, Any]]:
         (Node, "start_monitor", _nothing),  # the autoscaler
         (Node, "start_log_monitor", _nothing),  # what nodes print comes over the stream
         (services, "get_node", _polled(services.get_node)),
+        (services, _AGENT_COMMAND, _dying_with_raylet(getattr(services, _AGENT_COMMAND))),
+        (utils, "get_dashboard_dependency_error", ImportError),  # no metrics servers, as without ray[default]
     ]
 
 

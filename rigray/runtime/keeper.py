@@ -85,11 +85,14 @@ async def _exchange(endpoint: stream.Endpoint, request: Request) -> Reply:
 
 def _spawn(folder: Path) -> None:
     (folder / FILE).unlink(missing_ok=True)
+    environment = {name: value for name, value in os.environ.items() if not name.startswith("RAY_JOB")}
+    if (source := Path(__file__).parents[2]).name not in ("site-packages", "dist-packages"):  # run from a checkout
+        environment["PYTHONPATH"] = os.pathsep.join(filter(None, [environment.get("PYTHONPATH"), str(source)]))
     with open(folder / LOG, "ab") as log:
         process = subprocess.Popen(
             [sys.executable, "-P", "-m", "rigray.runtime.keeper_process"],
             cwd=folder.parent,
-            env={name: value for name, value in os.environ.items() if not name.startswith("RAY_JOB")},
+            env=environment,
             stdin=subprocess.DEVNULL,
             stdout=log,
             stderr=log,

@@ -10,6 +10,7 @@ import os
 import secrets
 import sys
 import threading
+import warnings
 from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -63,7 +64,8 @@ class SchedulerActor:
                 os.dup2(log.fileno(), 2)
         # Credentials are not stored. Those of later edits wait for a restart in Ray's memory, beside `launch`.
         self._secrets_key = f"rigray/{ray.get_runtime_context().get_actor_id()}"
-        self._was_restarted = ray.get_runtime_context().was_current_actor_reconstructed
+        with warnings.catch_warnings(action="ignore"):  # Ray warns of its own use of a deprecated name
+            self._was_restarted = ray.get_runtime_context().was_current_actor_reconstructed
         self._started = asyncio.run_coroutine_threadsafe(self._start(), LoopThread("rigray-scheduler").loop)
 
     async def _start(self) -> stream.Endpoint | Failure:

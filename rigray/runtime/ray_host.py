@@ -30,6 +30,7 @@ START_TIMEOUT_S = 600.0
 _CLOSE_TIMEOUT_S = 3.0
 _FIRST_SPARE_DELAY_S = 1.0
 """A short script is over before a spare actor could be of use."""
+_SPARE = "spare"
 _RAY_NAMES = {"cpu": "CPU", "num_cpus": "CPU", "gpu": "GPU", "num_gpus": "GPU"}
 
 
@@ -69,16 +70,28 @@ class RayHost:
 
         return await asyncio.to_thread(create)
 
-    async def _place(self, assignment: Assignment, options: dict[str, Any]) -> tuple[Any, Any]:
+    async def _place(self, worker: str, lane: str, options: dict[str, Any]) -> tuple[Any, Any]:
         """Create an actor where its version has fewest. Only Ray knows where resources are free, so it places those."""
         alive, silent = await asyncio.to_thread(machines.survey)
-        if assignment.version.resources or not alive:
+        if options.keys() - {"runtime_env"} or not alive:
             return await self._create(options | {"scheduling_strategy": "SPREAD"} | machines.away_from(silent))
-        placed = [(self._machines.get(worker, ""), lane) for worker, (_, lane) in self._actors.items()]
-        replicas = Counter(machine for machine, lane in placed if lane == assignment.lane)
+        placed = [(self._machines.get(other, ""), its_lane) for other, (_, its_lane) in self._actors.items()]
+        replicas = Counter(machine for machine, its_lane in placed if its_lane == lane)
         chosen = machines.choose(alive, replicas, Counter(machine for machine, _ in placed))
-        self._machines[assignment.worker] = chosen
-        return await self._create(options | machines.on(chosen))
+        self._machines[worker] = chosen
+        return await self._create(options | machines.on(chosen), warm=worker == _SPARE)
+
+    async def _take(self, spare: asyncio.Task[tuple[Any, Any]], worker: str, lane: str) -> tuple[Any, Any]:
+        """Use the spare actor, unless it has died while it waited."""
+        actor, ready = await spare
+        self._machines[worker] = self._machines.pop(_SPARE, "")
+        _, silent = await asyncio.to_thread(machines.survey)
+        with contextlib.suppress(RayError):
+            if all(machine.id != self._machines.get(worker) for machine in silent):
+                await actor.ready.remote(False)
+                return actor, ready
+        await asyncio.to_thread(ray.kill, actor)
+        return await self._place(worker, lane, {})
 
     async def start(self, assignment: Assignment, epoch: int) -> None:
         version = assignment.version
@@ -89,10 +102,10 @@ class RayHost:
             await asyncio.to_thread(_check_fit, version)
         is_replica = any(lane == assignment.lane for _, lane in self._actors.values())
         if self._spare is not None and not options and not is_replica:
-            creating, self._spare = self._spare, None
-            self._machines[assignment.worker] = machines.here()
+            creating = asyncio.create_task(self._take(self._spare, assignment.worker, assignment.lane))
+            self._spare = None
         else:
-            creating = asyncio.create_task(self._place(assignment, options))
+            creating = asyncio.create_task(self._place(assignment.worker, assignment.lane, options))
         self._actors[assignment.worker] = (creating, assignment.lane)
         waiting_for = (
             f"was not given {version.resources}; other actors may hold them" if version.resources else "got no actor"
@@ -166,7 +179,7 @@ class RayHost:
         def make_spare() -> None:
             self._spare_timer = None
             if self._spare is None and not self._is_closed:
-                self._spare = asyncio.create_task(self._create(machines.on(machines.here()), warm=True))
+                self._spare = asyncio.create_task(self._place(_SPARE, _SPARE, {}))
 
         if self._spare is None and self._spare_timer is None:
             self._spare_timer = asyncio.get_running_loop().call_later(self._spare_delay_s, make_spare)

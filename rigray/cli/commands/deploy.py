@@ -7,6 +7,7 @@ import contextlib
 import sys
 
 import rigray
+from rigray.cli.commands.serve import add_server_options, check_server_options, start_server_if_wanted
 from rigray.cli.options import Commands, add_command, print_json
 
 
@@ -17,6 +18,7 @@ def register(commands: Commands) -> None:
     parser.add_argument("--address", help='a Ray cluster to join: HOST:PORT, or "auto" on one of its machines')
     parser.add_argument("--force", action="store_true", help="deploy the file even if that undoes a live edit")
     parser.add_argument("--start-timeout", type=float, metavar="SECONDS", help="how long an actor may take to start")
+    add_server_options(parser)
 
 
 def deploy(arguments: argparse.Namespace) -> None:
@@ -26,6 +28,7 @@ def deploy(arguments: argparse.Namespace) -> None:
     """
     from rigray.app import DEFAULT_STORE
 
+    check_server_options(arguments)
     with (
         contextlib.redirect_stdout(sys.stderr),  # what modules and nodes print is not the report
         rigray.deploy(
@@ -37,8 +40,9 @@ def deploy(arguments: argparse.Namespace) -> None:
             start_timeout=arguments.start_timeout,
         ) as app,
     ):
+        url = start_server_if_wanted(app, arguments)
         status = app.status()
     if arguments.json:
-        print_json({"name": status.name, "revision": status.revision, "store": status.store})
+        print_json({"name": status.name, "revision": status.revision, "store": status.store, "url": url})
     else:
         print(f'"{status.name}" is running at revision {status.revision}, with its journal in {status.store}')
