@@ -93,7 +93,7 @@ async def call_tool(ctx: Context, name: str, arguments: Any) -> Any:
     if name not in tools:
         raise _forbid(ctx, name, arguments, tools)
     tool, attempt = tools[name], _attempts.setdefault(ctx, _Attempt())
-    if ctx.rehearsal and tool.settings["effect"] == "idempotent":
+    if ctx.is_rehearsal and tool.settings["effect"] == "idempotent":
         message = f'a shadow or a replay cannot call the tool "{name}". If it only reads, say effect="none"'
         raise CallFailed(message, "call_refused", final=True)
     try:

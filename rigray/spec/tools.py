@@ -26,6 +26,7 @@ from rigray.spec.fields import (
     Text,
 )
 from rigray.spec.messages import TOOL
+from rigray.spec.models import CircuitBreaker
 from rigray.spec.nodes import Code, NodeSpec
 from rigray.spec.schemas import SchemaCheck
 from rigray.spec.secrets import references
@@ -105,20 +106,13 @@ class ErrorCodes(Spec):
         return self
 
 
-class CircuitBreaker(Spec):
-    """Stops calling a tool that keeps failing."""
-
-    failures: Positive = 5
-    """How many tries in a row may fail."""
-    cooldown: Duration = 30.0
-    """How long calls are then refused, before one is let through."""
-
-
 class ToolSpec(ServiceSpec):
     """A tool's contract, and the base of every tool type's spec. A plugin names the class that makes the call."""
 
     adapter: ClassVar[str]
     """`module:Class`, a subclass of `rigray.tools.adapter.Adapter`."""
+    describes_itself: ClassVar[bool] = False
+    """Whether its adapter's `describe` has to be asked for the whole contract."""
 
     type: str
     description: Text = ""
@@ -145,6 +139,7 @@ class ToolSpec(ServiceSpec):
     backoff: Annotated[Number, Field(ge=1, le=1000)] = 2.0
     rate_limit: Rate | None = None
     circuit_breaker: CircuitBreaker | None = None
+    """Each actor counts the failures that it has seen."""
     sensitive: list[Text] = Field(default_factory=list)
     """Fields of the arguments or the result, at any depth, whose values are masked wherever they are shown."""
     requires: list[Text] = Field(default_factory=list)
@@ -267,6 +262,7 @@ class McpToolSpec(ToolSpec):
     """One tool of an MCP server, which gives whatever description and schemas are not written here."""
 
     adapter = "rigray.tools.mcp_adapter:McpAdapter"
+    describes_itself = True
 
     tool: Text | None = None
     """Its name on the server. By default, its name here."""

@@ -9,6 +9,7 @@ from collections.abc import Awaitable, Callable
 from typing import Any
 
 from rigray.errors import StepError
+from rigray.models.breaker import Breaker
 from rigray.spec.schemas import SchemaCheck
 from rigray.spec.secrets import MASK
 from rigray.spec.sensitive import Masker
@@ -16,7 +17,6 @@ from rigray.spec.tool_schemas import closed
 from rigray.spec.values import Unstorable, as_text, decode, to_value
 from rigray.tools import faults
 from rigray.tools.adapter import Adapter, Setup, ToolCall
-from rigray.tools.breaker import Breaker
 from rigray.tools.faults import Action, Fault
 
 LISTED_RETRIES = 2

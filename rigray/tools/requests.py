@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import email.utils
 import re
-import time
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, replace
 from typing import Any
@@ -13,6 +11,7 @@ from urllib.parse import quote, urlencode, urlsplit
 import aiohttp
 from yarl import URL
 
+from rigray.models.failures import retry_after_s
 from rigray.spec.expressions import Template
 from rigray.spec.tool_schemas import expects_data
 from rigray.spec.urls import UrlTemplate
@@ -222,12 +221,5 @@ def _rejection(request: Request, reply: aiohttp.ClientResponse, body: bytes) -> 
         f"http_{status}",
         "unclear" if status >= 500 else "refused" if status in _LATER else "failed",
         data=data,
-        retry_after_s=_retry_after_s(reply.headers.get("retry-after", "")),
+        retry_after_s=retry_after_s(reply.headers),
     )
-
-
-def _retry_after_s(header: str) -> float | None:
-    if re.fullmatch(r"[0-9]{1,9}(\.[0-9]+)?", header):
-        return float(header)
-    date = email.utils.parsedate_tz(header)
-    return max(email.utils.mktime_tz(date) - time.time(), 0.0) if date else None

@@ -1,0 +1,49 @@
+"""An MCP server whose tools go wrong on request. Its arguments are a tally's path and, for HTTP, a socket's number."""
+
+import asyncio
+import os
+import socket
+import sys
+
+import uvicorn
+from mcp.server.mcpserver import MCPServer
+from mcp.server.mcpserver.exceptions import ToolError
+
+server = MCPServer("faulty", log_level="ERROR")
+
+
+def mark(text):
+    with open(sys.argv[1], "a") as file:
+        file.write(f"{text}\n")
+
+
+@server.tool()
+async def act(how: str) -> dict[str, int]:
+    """Do as told."""
+    mark(how)
+    if how == "hang":
+        await asyncio.Event().wait()
+    if how == "die":
+        os._exit(1)
+    if how == "refuse":
+        raise ToolError("out of stock")
+    return {"pid": os.getpid()}
+
+
+def requiring_token(app):
+    async def guarded(scope, receive, send):
+        if scope["type"] == "http" and (b"authorization", b"Bearer s3cret-token-1") not in scope["headers"]:
+            await send({"type": "http.response.start", "status": 401})
+            await send({"type": "http.response.body"})
+        else:
+            await app(scope, receive, send)
+
+    return guarded
+
+
+if __name__ == "__main__":
+    if len(sys.argv) == 2:
+        server.run()
+    else:
+        config = uvicorn.Config(requiring_token(server.streamable_http_app()), log_level="error")
+        uvicorn.Server(config).run([socket.socket(fileno=int(sys.argv[2]))])
