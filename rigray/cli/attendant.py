@@ -78,13 +78,10 @@ class Attendant:
 
     def see_through(self, run: Run) -> Any:
         """Return a run's output. Raises `Parked` if it is left waiting."""
-        try:
-            with self._watching(functools.partial(self._app.pending, run.id)):
-                for update in run.stream() if sys.stderr.isatty() else ():
-                    self._screen.show(update)
-                return run.result()
-        except OutcomeUnknown:
-            raise Parked("The run stays parked until that is settled.") from None
+        with self._watching(functools.partial(self._app.pending, run.id)):
+            for update in run.stream() if sys.stderr.isatty() else ():
+                self._screen.show(update)
+            return run.result()
 
     def watching_batch(self, key: str) -> contextlib.AbstractContextManager[None]:
         """Attend to the runs that `imap` starts with this key, inside the block."""
@@ -108,7 +105,7 @@ class Attendant:
                 self._screen.finish()
         except OutcomeUnknown:
             self._tell(pending())
-            raise
+            raise RigrayError("The run stays parked until that is settled.") from None
         except Unavailable:
             if not self._has_left:
                 raise

@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 _PASSAGES_A_COMMIT = {False: 4000, True: 500}
 """Without and with embeddings, which are slow to make again after an interruption."""
 _TEXTS_A_STEP = 64
+_FROM_A_FILE = "file"
 
 
 @dataclass
@@ -36,6 +37,8 @@ class Added:
     empty: list[str] = field(default_factory=list)
     skipped: list[str] = field(default_factory=list)
     """The files in folders that do not have a text suffix."""
+    gone: list[str] = field(default_factory=list)
+    """The sources in those folders whose files are no longer there. With `prune`, they have been removed."""
 
 
 def open_memory(graph: TopologyGraph | str | os.PathLike[str], name: str | None = None) -> MemoryClient:
@@ -106,19 +109,23 @@ class MemoryClient:
         version: str | None = None,
         expires: arguments.Expiry = None,
         metadata: dict[str, Any] | None = None,
+        prune: bool = False,
         progress: bool = True,
     ) -> Added:
         """Add text and Markdown files, and those in folders. If one cannot be read, none is added.
 
-        Each is stored whole or not at all, and one that has not changed is not embedded again.
+        Each is stored whole or not at all, and one that has not changed is not embedded again. `prune` removes
+        this version of the files that have left those folders.
         """
         from tqdm import tqdm
 
         def read(path: Path) -> Document:
-            return arguments.make_document(
+            document = arguments.make_document(
                 files.read_text(path), path.as_posix(), self._memory.chunk_tokens,
                 markdown=path.suffix.lower() in files.MARKDOWN, version=version, expires=expires, metadata=metadata,
             )  # fmt: skip
+            document.author = _FROM_A_FILE
+            return document
 
         found, others = files.find_files(paths)
         total = sum(
@@ -127,6 +134,18 @@ class MemoryClient:
         with tqdm(desc=self.name, total=total, unit="passage", delay=1, disable=not progress) as bar:
             added = self._add(map(read, found), bar.update)
         added.skipped = [path.as_posix() for path in others]
+        folders = [Path(source) for source in map(files.source_of, paths) if os.path.isdir(source)]
+        gone = [
+            entry
+            for entry in (self._store.entries() if folders else ())
+            if entry["author"] == _FROM_A_FILE
+            and entry["version"] == (version or None)
+            and any(folder in Path(entry["source"]).parents for folder in folders)
+            and not os.path.exists(entry["source"])
+        ]
+        added.gone = [entry["source"] for entry in gone]
+        if prune:
+            self._store.remove([entry["id"] for entry in gone])
         return added
 
     def _add(self, documents: Iterable[Document], advance: Callable[[int], object] = bool) -> Added:

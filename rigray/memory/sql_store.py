@@ -249,9 +249,16 @@ def _entry(*row: Any) -> Entry:
     has_expired = expires is not None and expires <= time.time()
     status = "pending" if pending else "expired" if has_expired else "current" if latest else "superseded"
     return Entry(
-        id=id, source=source, version=version or None, status=status, passages=size,
-        added=ranking.iso_time(added) or "", expires=ranking.iso_time(expires), author=author, metadata=decode(metadata),
-    )  # fmt: skip
+        id=id,
+        source=source,
+        version=version or None,
+        status=status,
+        passages=size,
+        added=ranking.iso_time(added) or "",
+        expires=ranking.iso_time(expires),
+        author=author,
+        metadata=decode(metadata),
+    )
 
 
 def _passages(database: Database, document: int) -> dict[int, Chunk]:

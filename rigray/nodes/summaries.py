@@ -32,7 +32,7 @@ async def summarise(ctx: Context, turns: list[dict[str, Any]], kept: int, *, mod
         )
 
         async def keep(notes: CallNotes) -> str:
-            return summary
+            return str(summary)
 
         await ctx.journaled(SUMMARY, SUMMARY, summary, keep)
     return first_part(summary, max_tokens)

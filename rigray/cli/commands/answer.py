@@ -48,7 +48,7 @@ def answer(arguments: argparse.Namespace) -> None:
 
     If the deployment has stopped, it is started from its store until the run has ended, and the output is printed.
     """
-    from rigray.cli.attendant import Attendant, answer_command, describe, has_terminal
+    from rigray.cli.attendant import Attendant, Parked, answer_command, describe, has_terminal
 
     with contextlib.ExitStack() as stack:
         found = _open_questions(arguments, stack)
@@ -78,11 +78,14 @@ def answer(arguments: argparse.Namespace) -> None:
                 asks = has_terminal()
                 command = answer_command(app.name, arguments.store, None)
                 attendant = Attendant(app, command, asks=asks, waits=asks, owns=True)
-                report["output"] = attendant.see_through(app.get_run(question.run_id))
+                try:
+                    report["output"] = attendant.see_through(app.get_run(question.run_id))
+                except Parked as parked:  # at its next question, which is no fault of this answer
+                    print(parked)
             stack.close()
     if arguments.json or "output" in report:
         print_json(report if arguments.json else report["output"])
-    else:
+    elif not isinstance(place, _Stopped):
         print(said)
 
 

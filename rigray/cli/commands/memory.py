@@ -32,6 +32,7 @@ def register(commands: Commands) -> None:
     parser.add_argument("--version", help="keep the other versions of these files, and search this one by default")
     parser.add_argument("--expires", metavar="WHEN", help="when they stop being found: 30d, or 2030-01-31 (UTC)")
     parser.add_argument("--metadata", action="append", default=[], metavar="KEY=VALUE")
+    parser.add_argument("--prune", action="store_true", help="remove the files that have left these folders")
 
     parser = action("search", search)
     parser.add_argument("query")
@@ -95,15 +96,18 @@ def add(arguments: argparse.Namespace) -> None:
             *arguments.paths,
             version=arguments.version,
             expires=arguments.expires,
+            prune=arguments.prune,
             metadata=_metadata(arguments.metadata),
         )
     text = f"{memory.name}: added {_count(added.added, 'file')} as {_count(added.passages, 'passage')}"
     text += f"; {added.unchanged:,} unchanged" * bool(added.unchanged)
-    for why, names in (("empty", added.empty), ("not text or Markdown", added.skipped)):
-        text += (
-            f"\nleft out, as {why}: {', '.join(names[:5])}{f' and {len(names) - 5:,} more' * (len(names) > 5)}"
-            * bool(names)
-        )
+    for what, names in {
+        "left out, as empty": added.empty,
+        "left out, as not text or Markdown": added.skipped,
+        "removed, as gone" if arguments.prune else "gone, but still found until you add --prune": added.gone,
+    }.items():
+        if names:
+            text += f"\n{what}: {', '.join(names[:5])}{f' and {len(names) - 5:,} more' * (len(names) > 5)}"
     _report(arguments, added, text)
 
 
