@@ -21,8 +21,8 @@ class Chat:
     messages: Sequence[Message]
     parameters: Mapping[str, Any] = field(default_factory=dict)
     """Fields that go into the request as they are, such as `temperature`."""
-    tools: Sequence[Mapping[str, Any]] = ()
-    """Each with a `name`, a `description` and a JSON Schema as `parameters`."""
+    tools: Sequence[Mapping[str, Any]] | None = None
+    """Each with a `name`, a `description` and a JSON Schema as `parameters`. With None, a reply's calls are ignored."""
     tool_choice: str | None = None
     format: ResponseFormat | None = None
     stream: bool = False

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from typing import Any
-from urllib.parse import parse_qsl, urlsplit
+from urllib.parse import urlsplit
 
 import aiohttp
 import httpx2
@@ -40,11 +40,12 @@ class Endpoint:
                 what = "api_key" if name == "authorization" else f"header {name!r}"
                 raise StepError(f"its {what} has characters that cannot be sent", "model_denied", final=True)
         self._host = url.netloc.rpartition("@")[2]
+        self._base = url._replace(path=url.path.rstrip("/"), query="", fragment="").geturl()
+        self._query = f"?{url.query}" if url.query else ""
         self._options: Any = {"headers": {"authorization": openai.omit, **headers}}
         self._client = _Client(
             api_key="unused",
-            base_url=url._replace(query="").geturl(),
-            default_query=dict(parse_qsl(url.query)),
+            base_url=self._base,
             max_retries=0,
             timeout=_TIMEOUT,
             http_client=openai.DefaultAioHttpClient(
@@ -58,9 +59,10 @@ class Endpoint:
 
     async def post(self, path: str, body: dict[str, Any], take: Callable[[Any], None]) -> bool:
         """Hand `take` the reply's JSON, or that of each of its events. Return whether its end was seen."""
+        url = self._base + path + self._query  # joining them is a tenth of the package's work for a request
         try:
             response = await self._client.post(
-                path, cast_to=httpx2.Response, content=encode(body), options=self._options, stream=True
+                url, cast_to=httpx2.Response, content=encode(body), options=self._options, stream=True
             )
             try:
                 is_stream = response.headers.get("content-type", "").startswith("text/event-stream")

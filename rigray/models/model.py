@@ -111,10 +111,11 @@ class Model:
     async def chat(self, chat: Chat, meter: Meter) -> Reply:
         """Ask once or, if the server refuses the request's form, again in a plainer one."""
         dialect = first = self._dialect
+        offered = None if chat.tools is None else [tool["name"] for tool in chat.tools]
         while True:
             body = dialect.write(chat, self.id, self._settings["params"])
             try:
-                reply = await self._guarded(self._complete, body, meter, [tool["name"] for tool in chat.tools])
+                reply = await self._guarded(self._complete, body, meter, offered)
             except StepError as error:
                 plainer = error.code == "request_refused" and dialect.after_refusal(body, str(error))
                 if not plainer:
@@ -156,7 +157,7 @@ class Model:
             breaker.record(ok=True)
         return result
 
-    async def _complete(self, body: dict[str, Any], meter: Meter, offered: list[str]) -> Reply:
+    async def _complete(self, body: dict[str, Any], meter: Meter, offered: list[str] | None) -> Reply:
         def estimate() -> int:
             return count_messages(body["messages"]) + count_tokens(as_text(body.get("tools")))
 
@@ -170,7 +171,7 @@ class Model:
                 given, made = reader.input_tokens, reader.output_tokens
                 usage = self._usage(given or estimate(), made or reader.estimated_output_tokens(), booked)
                 meter.spend(Usage(usage.tokens, usage.cost, given, made))
-        return reader.finish(is_whole=is_whole, offered=offered, salt=digest(body) if offered else "")
+        return reader.finish(is_whole=is_whole, offered=offered, salt="" if offered is None else digest(body))
 
     async def _embed(self, body: dict[str, Any], meter: Meter) -> list[list[float]]:
         replies: list[Any] = []

@@ -148,7 +148,7 @@ class ReplyReader:
         """Estimate what the model has written so far."""
         return count_tokens("".join(self._written + self._reasoning))
 
-    def finish(self, *, is_whole: bool, offered: Collection[str] = (), salt: str = "") -> Reply:
+    def finish(self, *, is_whole: bool, offered: Collection[str] | None = None, salt: str = "") -> Reply:
         """Return the reply, or raise `StepError`. `salt` keeps made-up ids apart from those of other turns."""
         if self._finish_reason in _CUT_OFF:
             message = "the reply was cut off by the token limit. Raise max_tokens, or ask for less"
@@ -161,7 +161,7 @@ class ReplyReader:
         text, drafts = self._answer.whole(), self._drafts
         if offered and not drafts:
             text, drafts = tool_forms.drafts_in_text(text, offered)
-        calls = tool_forms.finish(drafts, offered, salt) if offered else []
+        calls = tool_forms.finish(drafts, offered, salt) if offered is not None else []
         if not calls and not text.strip():
             what = (
                 "calls a tool, and none was offered" if drafts else "is empty" if self._has_choice else "has no choices"

@@ -55,7 +55,7 @@ class Models:
                 {"role": "user", "content": f"That reply cannot be used: {problem}.\n{chat.format.instruction}"},
             ]
             # The model has chosen to answer. Without tools, the server can hold it to the format.
-            asked = dataclasses.replace(chat, messages=[*chat.messages, *correction], tools=())
+            asked = dataclasses.replace(chat, messages=[*chat.messages, *correction], tools=chat.tools and ())
         message = f'model "{name}": {1 + MAX_CORRECTIONS} replies did not fit response_schema. In the last, {problem}'
         raise StepError(message, "bad_reply")
 

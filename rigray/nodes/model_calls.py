@@ -44,7 +44,7 @@ async def chat(
     messages: Sequence[Message],
     options: Mapping[str, Any],
     *,
-    tools: Sequence[Mapping[str, Any]] = (),
+    tools: Sequence[Mapping[str, Any]] | None = None,
     tool_choice: str | None = None,
     response_schema: dict[str, Any] | None = None,
 ) -> Reply:

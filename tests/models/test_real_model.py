@@ -37,7 +37,7 @@ def test_structured_output(smol, local):
 def test_streaming(smol):
     tokens = []
     meter = Meter(show=tokens.append)
-    reply = one_turn(smol, "What is the capital of France?", meter, stream=True)
+    reply = one_turn(smol, "Count: 1, 2, 3,", meter, stream=True, parameters={"stop": ["."]})
     assert (len(tokens) > 1, "".join(tokens)) == (True, reply.text)
     assert len(tokens) <= meter.usage.output_tokens < 2 * len(tokens) + 2
 
