@@ -40,7 +40,7 @@ class FederatedNode:
 
     async def __call__(self, value: Any, ctx: Context) -> Any:
         """Return the peer's output or, with `fire_and_forget`, the id of its run."""
-        if (hops := hops_of(ctx.run_id) + 1) > MAX_HOPS:
+        if (hops := hops_of(ctx.root_run_id) + 1) > MAX_HOPS:
             raise StepError(f"deployments call each other more than {MAX_HOPS} deep", "call_refused", final=True)
         expires = time.time() + self._deadline_s if self._wants_reply else None
         request = Request(

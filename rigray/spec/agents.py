@@ -5,11 +5,12 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, model_validator
+from pydantic import BeforeValidator, Field, computed_field, model_validator
 
 from rigray.errors import suggest
-from rigray.spec.fields import Count, Flag, Identifier, Positive, Spec
+from rigray.spec.fields import Count, Effect, Flag, Identifier, Positive, Schema, Spec
 from rigray.spec.models import LlmSpec
+from rigray.spec.tools import effect_of
 
 MAX_TURNS = 1000
 
@@ -50,12 +51,14 @@ def _transition(given: Any) -> Any:
 class AgentSpec(LlmSpec):
     """Lets a model use tools and spokes until it has an answer."""
 
-    runner = "rigray.nodes.agent:AgentNode"
+    runner = "rigray.nodes.agent:build"
 
     tools: list[str] = Field(default_factory=list)
     """The only tools, or groups of them, that the model sees and may call. Its call edges are added."""
     must_call: list[str] = Field(default_factory=list)
     """Tools and spokes that have to have succeeded before an answer counts."""
+    handoffs: dict[Identifier, Schema] = Field(default_factory=dict)
+    """For a spoke, the schema of what the model hands to it. By default, what its annotations or its tool say."""
     max_turns: Annotated[Positive, Field(le=MAX_TURNS)] = 10
     """How often the model may be asked for its next move."""
     max_repeats: Positive = 2
@@ -88,8 +91,10 @@ class AgentSpec(LlmSpec):
                 raise ValueError(f'hooks: the agent never enters "{state}" unless you set {state}: true')
         return self
 
-    def table(self) -> dict[Event, Transition]:
-        """Return the machine: the default transitions, with the author's in their place."""
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def machine(self) -> dict[Event, Transition]:
+        """The default transitions, with the author's in their place."""
         defaults: dict[Event, Transition] = {
             "planned": Transition(to="execute"),
             "tools_used": Transition(to="execute"),
@@ -100,17 +105,25 @@ class AgentSpec(LlmSpec):
         }
         return defaults | self.transitions
 
+    @computed_field  # type: ignore[prop-decorator]
+    @property
     def own_spokes(self) -> dict[str, str]:
-        """Name the spokes that the machine calls and the model does not see, each with the key that names it."""
+        """The spokes that the machine calls and the model does not see, each with the key that names it."""
         verifier = {self.verify.node: "verify"} if isinstance(self.verify, Verifier) else {}
         return dict.fromkeys(self.hooks.values(), "hooks") | verifier
 
+    def default_effect(self, uses: dict[str, dict[str, Any]]) -> Effect:
+        """That of its tools."""
+        return effect_of(uses)
+
     def uses(self) -> dict[str, list[str] | None]:
+        """Its model, its tools and all its spokes."""
         return {**super().uses(), "tools": self.tools, "spokes": None}
 
     def check_uses(self, uses: dict[str, dict[str, Any]]) -> Iterator[tuple[str, str]]:
-        tools, spokes, own = uses.get("tools", {}), uses.get("spokes", {}), self.own_spokes()
-        for name, key in own.items():
+        """Find the keys that name a tool or a spoke which the node does not have."""
+        tools, spokes, own = uses.get("tools", {}), uses.get("spokes", {}), self.own_spokes
+        for name, key in (dict.fromkeys(self.handoffs, "handoffs") | own).items():
             if name not in spokes:
                 yield key, f'names "{name}" under {key}, but has no call edge to it.{suggest(name, spokes)}'
         for name in sorted(tools.keys() & spokes.keys()):

@@ -194,9 +194,12 @@ def test_copies_of_a_request_start_one_run_and_junk_is_set_aside(start_callee, r
     assert tally.count("began 1") == 1
 
 
-def test_a_deployment_that_calls_itself_is_stopped(local):
-    graph = rigray.TopologyGraph("mirror")
-    graph.add_node("again", type="topology", deployment="mirror")
+@pytest.mark.parametrize("from_included", [False, True])
+def test_a_deployment_that_calls_itself_is_stopped(local, from_included):
+    graph, keys = rigray.TopologyGraph("mirror"), {"deployment": "mirror"}
+    if from_included:
+        keys = {"graph": {"id": "inner", "nodes": [{"id": "again", "type": "topology", **keys}]}}
+    graph.add_node("again", type="topology", **keys)
     with pytest.raises(rigray.RunFailed, match="more than 32 deep"):
         local(graph).run(1)
 
