@@ -32,8 +32,11 @@ Users = dict[str, dict[str, Any]]
 """For each tool, the nodes that may call it, each with the arguments that it is known to give, or None."""
 
 
-def read_contracts(file: str, earlier: Contracts | None = None) -> tuple[Contracts, Users]:
-    """Read a topology or a saved list. Nodes may name tools and groups that only `earlier` contracts have."""
+def read_contracts(file: str, earlier: Contracts | None = None) -> tuple[Contracts, Users | None]:
+    """Read a topology or a saved list. The users are None for a file that has no nodes.
+
+    Nodes may name tools and groups that only the `earlier` contracts have.
+    """
     saved = Reader().read(Path(file))
     if isinstance(saved, dict) and "contracts" in saved:
         return _saved(file, decode(encode(flatten(saved, (), {}))))
@@ -46,7 +49,7 @@ def read_contracts(file: str, earlier: Contracts | None = None) -> tuple[Contrac
             settings |= _using(graph, name, Masker(), _described)
         settings["input_schema"] = {"type": "object", **closed(settings["input_schema"] or {})}
         contracts[name] = settings
-    return contracts, _users(graph, [earlier or {}, contracts])
+    return contracts, _users(graph, [earlier or {}, contracts]) if graph.nodes else None
 
 
 def _saved(file: str, saved: dict[str, Any]) -> tuple[Contracts, Users]:

@@ -16,6 +16,7 @@ from rigray.nodes.failures import describe
 from rigray.nodes.setup import NodeSetup
 from rigray.spec.messages import STUCK, TOOL
 from rigray.spec.sensitive import Masker
+from rigray.spec.tool_schemas import MAX_RESULT_CHARS
 from rigray.spec.values import Unstorable, as_text, decode, digest, encode, to_value
 from rigray.tools import faults
 from rigray.tools.adapter import ToolCall
@@ -74,9 +75,9 @@ async def offered_tools(ctx: Context) -> list[OfferedTool]:
 
 
 def result_for_model(ctx: Context, name: str, result: Any) -> str:
-    """Write a tool's result as text, cut to its `max_result_chars` with a note that says so."""
+    """Write a tool's or a spoke's result as text, cut to its `max_result_chars` with a note that says so."""
     text = result if isinstance(result, str) else encode(result).decode()
-    limit = ctx.setup.uses["tools"][name]["max_result_chars"]
+    limit = ctx.setup.uses.get("tools", {}).get(name, {}).get("max_result_chars", MAX_RESULT_CHARS)
     if len(text) <= limit:
         return text
     note = f"\n[cut: the result has {len(text)} characters]"
@@ -154,7 +155,7 @@ def _is_certain(fault: Fault) -> bool:
 
 def _forbid(ctx: Context, name: str, arguments: Any, tools: dict[str, Tool]) -> ToolFailed:
     name = str(name)[:100]
-    known = suggest(name, tools) or " It has none."
+    known = suggest(name, {*tools, *ctx.setup.uses.get("spokes", ())}) or " It has none."
     message = f'node "{ctx.node}" may not call the tool {encode(name).decode()}, which is not among its tools.{known}'
     failure = Failure(faults.FORBIDDEN, message, final=True)
     # Without the tool's contract any of the values may be sensitive, so only their names are kept.

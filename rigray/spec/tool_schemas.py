@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
+MAX_RESULT_CHARS = 20_000
+"""How much of a result a model is shown, unless a contract says otherwise."""
 _CHOICES = ("anyOf", "oneOf")
 _ADDING_FIELDS = ("allOf", "if", "dependentSchemas", "unevaluatedProperties")
 

@@ -30,7 +30,7 @@ from rigray.spec.models import CircuitBreaker
 from rigray.spec.nodes import Code, NodeSpec
 from rigray.spec.schemas import SchemaCheck
 from rigray.spec.secrets import references
-from rigray.spec.tool_schemas import closed, field_names
+from rigray.spec.tool_schemas import MAX_RESULT_CHARS, closed, field_names
 from rigray.spec.urls import UrlTemplate
 from rigray.spec.values import MAX_VALUE_BYTES
 
@@ -147,7 +147,7 @@ class ToolSpec(ServiceSpec):
     approval: Annotated[Flag | str, Field(union_mode="left_to_right"), _reading("input")] = False
     """`true`, or a condition such as `input.amount > 100`, for a call to wait until a person approves it."""
     approval_deadline: Timeout | None = None
-    max_result_chars: Annotated[Positive, Field(ge=100)] = 20_000
+    max_result_chars: Annotated[Positive, Field(ge=100)] = MAX_RESULT_CHARS
     """How much of a result a model is shown."""
 
     @computed_field  # type: ignore[prop-decorator]
@@ -229,8 +229,8 @@ class Request(Spec):
     url: Annotated[str, AfterValidator(_url)]
     method: Method = "GET"
     headers: Annotated[dict[str, Text], AfterValidator(_header_names)] = Field(default_factory=dict)
-    params: dict[str, Any] | None = None
-    """The query. A null is left out, and a list is repeated."""
+    params: dict[str, Any] | str | None = None
+    """The query, or a template that gives it as a dict. A null is left out, and a list is repeated."""
     body: Any = Field(None, validation_alias="json")
     """The body, sent as JSON."""
     ok_statuses: list[Annotated[int, Field(ge=300, le=499)]] = Field(default_factory=list)

@@ -23,7 +23,7 @@ LISTED_RETRIES = 2
 MAX_RETRY_WAIT_S = 60.0
 """A server that asks for a longer wait is not tried again within the call."""
 _DESCRIBED = ("description", "input_schema", "output_schema")
-_ENGINE_CODES = ("actor_died", "budget_exceeded", "cancelled", "diverged", "outcome_unknown", "stopped")
+_ENGINE_CODES = ("actor_died", "budget_exceeded", "call_refused", "cancelled", "diverged", "outcome_unknown", "stopped")
 _NEVER_RETRIED = (faults.BAD_ARGUMENTS, faults.BAD_RESULT, faults.CIRCUIT_OPEN, faults.NOT_APPROVED, faults.TOO_EARLY)
 
 

@@ -31,6 +31,8 @@ class _Server:
 
     def __init__(self, settings: dict[str, Any]) -> None:
         self.tools: dict[str, Any] = {}
+        self.calls = 0
+        """How many are under way."""
         self._settings = settings
         self._lock = asyncio.Lock()
         self._holder: asyncio.Task[None] | None = None
@@ -41,6 +43,8 @@ class _Server:
         """Make sure that the server answers now, so that one which died while idle leaves no call in doubt."""
         timeout_s = self._settings["start_timeout"]
         async with self._lock:
+            if self.calls and self._holder and not self._holder.done():
+                return None  # one that serves calls in turn would look dead, and be stopped in the middle of one
             try:
                 async with asyncio.timeout(timeout_s):
                     if self._holder and not self._holder.done():
@@ -164,6 +168,7 @@ class McpAdapter(Adapter):
         """Return the structured result if there is one, else the text, else the list of content blocks."""
         from mcp.shared.exceptions import MCPError, SessionNotFoundError
 
+        self._server.calls += 1
         try:
             reply = await self._server.client.call_tool(self._remote, arguments)
         except SessionNotFoundError:
@@ -172,6 +177,8 @@ class McpAdapter(Adapter):
             if isinstance(error, MCPError) and error.code in _REFUSALS:
                 raise Fault(f"its MCP server refused the call: {error}", data=error.data) from None
             raise Fault(f"its MCP server gave no result: {_innermost(error)}", faults.DISCONNECTED, "unclear") from None
+        finally:
+            self._server.calls -= 1
         texts = [block.text for block in reply.content if block.type == "text"]
         text = "\n".join(texts)
         if reply.is_error:

@@ -63,6 +63,8 @@ class Endpoint:
     def request(self, render: Callable[[Template], Any], key: str, rest: dict[str, Any] | None = None) -> Request:
         """Fill in the templates. `rest` goes in the query or the body, unless the author wrote that part."""
         method, params, body = self._settings["method"], render(self._params), render(self._body)
+        if not isinstance(params, dict | None):
+            raise Fault("params has to give a dict of names and values", faults.BAD_ARGUMENTS)
         has_body = self._settings["body"] is not None
         if rest is not None and not has_body:
             if method not in (*_READING, "DELETE"):

@@ -138,3 +138,10 @@ def test_arguments_may_widen_and_results_may_narrow(narrow, wide):
 
     assert [breaks("input_schema", narrow, wide), breaks("output_schema", wide, narrow)] == [False, False]
     assert [breaks("input_schema", wide, narrow), breaks("output_schema", narrow, wide)] == [True, True]
+
+
+def test_a_tool_can_go_along_with_its_node_and_a_file_of_tools_is_held_to_the_old_nodes(run):
+    write_shop("()")
+    Path("plain.yaml").write_text("nodes: [{id: n, type: template, template: hi}]")
+    Path("tools.yaml").write_text("tools: {}")
+    assert [run("diff", "shop.yaml", new)[0] for new in ("plain.yaml", "tools.yaml")] == [0, 1]

@@ -38,12 +38,13 @@ def step_graph(step, tools, allowed=None, **node):
 
 
 def counting(tally, *errors):
-    """A tool that raises these errors in turn, and then succeeds."""
+    """A tool that raises these errors in turn, and then succeeds. A dict stands for a `StepError`."""
 
     def act(n: int = 0) -> int:
         tally.add("call")
         if (made := tally.count("call")) <= len(errors):
-            raise errors[made - 1]
+            error = errors[made - 1]
+            raise rigray.StepError("no", **error) if isinstance(error, dict) else error
         return made
 
     return act
@@ -139,9 +140,9 @@ def test_a_result_that_breaks_its_contract_fails_the_step_naming_the_field(local
     [
         ({}, [ValueError("no")], 1, "tool_error"),
         ({"retries": 2}, [ValueError("no")], 1, "tool_error"),
-        ({"retries": 2}, [rigray.StepError("busy", transient=True)], 2, None),
+        ({"retries": 2}, [{"transient": True}], 2, None),
         ({"errors": {"retry": ["LookupError"]}}, [KeyError(1)] * 2, 3, None),
-        ({"errors": {"retry": ["busy"]}}, [rigray.StepError("no", "busy")] * 3, 3, "busy"),
+        ({"errors": {"retry": ["busy"]}}, [{"code": "busy"}] * 3, 3, "busy"),
         ({"effect": "none"}, [ValueError("no")], 1, "tool_error"),
         ({"effect": "none", "retries": 2}, [ValueError("no"), TimeoutError()], 3, None),
         ({"effect": "none", "retries": 2, "errors": {"replan": ["ValueError"]}}, [ValueError("no")], 1, "ValueError"),
@@ -410,3 +411,30 @@ def test_a_once_call_whose_actor_dies_is_not_repeated(on_ray, tally):
         "receipt",
         ["paid"],
     )
+
+
+def test_a_cancelled_run_lets_its_once_call_finish_and_records_it(local, tally):
+    def pay() -> str:
+        tally.add("began")
+        asyncio.run(tally.gate())
+        return "receipt"
+
+    run = local(tool_graph(pay)).submit(None)
+    tally.wait_for("began")
+    run.cancel()
+    tally.open()
+    wait_until(lambda: run.status == "cancelled")
+    assert (run.steps()[0].calls[0].output, run.warnings) == ("receipt", [])
+
+
+def test_a_blocking_once_call_that_times_out_is_in_doubt_and_the_node_serves_on(local, tally):
+    def pay(slowly: bool) -> str:
+        if slowly:
+            asyncio.run(tally.gate())
+        return "receipt"
+
+    app = local(tool_graph({"call": pay, "timeout": "500ms"}, pool=1))
+    try:
+        assert (type(failure(app, {"slowly": True})), app.run({"slowly": False})) == (rigray.OutcomeUnknown, "receipt")
+    finally:
+        tally.open()

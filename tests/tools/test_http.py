@@ -97,6 +97,8 @@ def test_an_unclear_end_of_a_once_request_parks_the_run(local, web, calling, met
     app = local(calling(web.url, method=method, retries=3, response_schema={"id": "string"}))
     error = failure(app)
     assert (type(error), len(web.seen)) == (rigray.OutcomeUnknown, 1)
+    with pytest.raises(rigray.BadInput, match=r"answer\.id"):
+        app.answer(app.pending()[0].id, {"id": 1})
     app.answer(app.pending()[0].id, {"id": "a"})
     assert (app.get_run(error.run_id).result(), len(web.seen)) == ({"id": "a"}, 1)
 
@@ -176,3 +178,9 @@ def test_errors_show_neither_a_credential_nor_a_sensitive_value(local, web):
     keys = {"headers": {"Authorization": "Bearer s3cret-token-1"}, "sensitive": ["contact", "pin"]}
     text = str(failure(local(as_tool(web.url + "/{{ contact }}", **keys)), {"contact": "kim@example.org"}))
     assert text.count("[redacted]") == 4, text
+
+
+def test_one_template_can_give_the_whole_query(local, web):
+    app = local(as_node(web.url, params="{{ value }}"))
+    app.run({"a": 1})
+    assert (failure(app, "a=1").code, [seen.path for seen in web.seen]) == ("http_bad_arguments", ["/?a=1"])

@@ -35,6 +35,7 @@ def list_tools(arguments: argparse.Namespace) -> None:
 
     with contextlib.redirect_stdout(sys.stderr):
         contracts, users = read_contracts(arguments.file)
+    users = users or {}
     if arguments.json:
         print_json({"contracts": contracts, "used_by": {name: list(nodes) for name, nodes in users.items()}})
         return
@@ -76,7 +77,7 @@ def diff(arguments: argparse.Namespace) -> int:
         new, users = read_contracts(arguments.new, old)
     found: list[dict[str, Any]] = []
     for name in old | new:
-        nodes = users.get(name, {}) if users else old_users.get(name, {})
+        nodes = ((old_users if users is None else users) or {}).get(name, {})
         for change in compare(name, old.get(name), new.get(name)):
             broken = [node for node, given in nodes.items() if change.breaks(given)]
             found.append({"tool": name, "change": change.text, "breaking": change.breaking, "breaks": broken})
