@@ -25,8 +25,12 @@ def add_target_options(parser: argparse.ArgumentParser) -> None:
 def server_url(arguments: argparse.Namespace) -> str | None:
     """Return the URL that the options give or, if they name no deployment at all, the one in the environment."""
     if arguments.name or getattr(arguments, "address", None) or getattr(arguments, "store", None):
-        return arguments.name if "://" in (arguments.name or "") else None
-    return os.environ.get(URL_VARIABLE) or None
+        url = arguments.name if ":" in (arguments.name or "") else None
+    else:
+        url = os.environ.get(URL_VARIABLE) or None
+    if url and "://" not in url:
+        raise BadInput("a server's URL begins with http:// or https://")
+    return url
 
 
 def connect(arguments: argparse.Namespace, default: str | None = None) -> Deployment:
@@ -46,4 +50,6 @@ def connect(arguments: argparse.Namespace, default: str | None = None) -> Deploy
         app.close()
     if found:
         raise BadInput(f"several deployments run from this folder. Give --name: {', '.join(app.name for app in found)}")
-    raise NotFound("no deployment is running from this folder. Give its --name, and its cluster's --address.")
+    raise NotFound(
+        "no deployment is running from this folder. Give its server's --url, or its --name and its cluster's --address."
+    )

@@ -30,19 +30,25 @@ if TYPE_CHECKING:
 _Result = TypeVar("_Result")
 _TIMEOUT_S = 10.0
 _HEARTBEAT_S = 30.0
+_CLOSE_S = 1.0
 _FRAME_BYTES = 2**19
 """A frame is sent once it has grown to this, so it is never much larger than its last value."""
 _unpack = msgspec.msgpack.Decoder(list[AnyMessage]).decode
 
 
 def connect_url(url: str, token: str | None = None) -> RemoteDeployment:
-    """Connect to a server. The token is by default the one kept in this folder for that URL, or `RIGRAY_TOKEN`."""
+    """Connect to a server. The token is by default `RIGRAY_TOKEN`, or the one kept in this folder for that URL."""
     base = _base(url)
-    token = given_token(token or token_kept_for(base))
+    token = given_token(token) or token_kept_for(base)
     if token is None:
         raise BadInput(f"{base} needs its token. Set {TOKEN_VARIABLE}; a generated one is in its .rigray/NAME.token")
     thread = LoopThread("rigray-remote")
     connection = Connection(base, thread, lambda connected: _dial(base, token, connected))
+
+    def release() -> None:
+        thread.stop()
+        thread.thread.join(2 * _CLOSE_S)  # while it says goodbye
+
     try:
         try:
             connection.open()
@@ -51,9 +57,9 @@ def connect_url(url: str, token: str | None = None) -> RemoteDeployment:
         connection.name = connection.request("healthz", dict)["name"]
     except BaseException:
         connection.close()
-        thread.stop()
+        release()
         raise
-    return RemoteDeployment(connection, owns=False, release=thread.stop)
+    return RemoteDeployment(connection, owns=False, release=release)
 
 
 def _base(text: str) -> str:
@@ -67,10 +73,13 @@ def _base(text: str) -> str:
 
 
 async def _dial(base: str, token: str, connected: Callable[[Link], None]) -> None:
+    closing = aiohttp.ClientWSTimeout(ws_close=_CLOSE_S)
     session = aiohttp.ClientSession(headers={"Authorization": f"Bearer {token}"})
     try:
         async with asyncio.timeout(_TIMEOUT_S):
-            socket = await session.ws_connect(f"{base}/v1/connect", max_msg_size=0, heartbeat=_HEARTBEAT_S)
+            socket = await session.ws_connect(
+                f"{base}/v1/connect", max_msg_size=0, heartbeat=_HEARTBEAT_S, timeout=closing
+            )
     except BaseException as error:
         await session.close()
         status = error.status if isinstance(error, aiohttp.ClientResponseError) else None
@@ -102,6 +111,13 @@ class _WebSocketLink(Link):
         self._stirred.set()
 
     async def _run(self, session: aiohttp.ClientSession) -> None:
+        try:
+            async with session:
+                await self._read()
+        finally:
+            self.closed()
+
+    async def _read(self) -> None:
         writing = asyncio.create_task(self._write())
         try:
             async for frame in self._socket:
@@ -111,8 +127,7 @@ class _WebSocketLink(Link):
             writing.cancel()
             if self._is_closing:  # its thread may be stopping already, and an abandoned run is still to be cancelled
                 await self._flush()
-            await session.close()
-            self.closed()
+            await self._socket.close()
 
     async def _write(self) -> None:
         while not self._is_closing:

@@ -42,9 +42,9 @@ class Serving:
         given = check_address(port, bind, token)
         token, file = (given, None) if given else _kept_token(self._connection.name)
         url = self._connection.request("serve", str, wanted=Wanted(bind, port, token))
+        for stale in _url_files(url):
+            stale.unlink(missing_ok=True)
         if file:
-            for stale in _url_files(url):
-                stale.unlink(missing_ok=True)
             _write_private(file.with_suffix(".url"), url)
         return Server(url, token, file)
 

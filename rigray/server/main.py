@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
+import difflib
 import importlib
 import logging
 import math
@@ -13,7 +14,7 @@ from aiohttp import web
 
 from rigray.client.connection import Connection, Dial
 from rigray.client.deployment import Deployment
-from rigray.errors import NotFound, Overloaded, RigrayError, Unavailable, suggest
+from rigray.errors import NotFound, Overloaded, RigrayError, Unavailable
 from rigray.events.intake import insist
 from rigray.events.runner import Runner
 from rigray.events.webhooks import WebhookSource
@@ -60,7 +61,10 @@ class Server:
         with contextlib.ExitStack() as undo:
             socket = undo.enter_context(listening_socket(self.address))
             undo.callback(self.connection._end, Unavailable("the ingress could not start"))
-            await self.connection._redial()
+            try:
+                await self.connection._dial_once()
+            except OSError:  # the scheduler is restarting too
+                await self.connection._redial()
             await self._follow(await insist(self.connection, "served", Served, unlike=""))
             self._http = web.Server(
                 self._handle,
@@ -134,7 +138,7 @@ class Server:
         else:
             self.access.require_local_or_token(request)
         if not methods:
-            raise NotFound(f'there is no path "{path[:200] or "/"}".{suggest(path[:200], self._paths())}')
+            raise self._not_found(path[:200] or "/")
         if (route := methods.get("GET" if request.method == "HEAD" else request.method)) is None:
             raise routes.wrong_method(request, *methods)
         if not route.is_open:
@@ -155,6 +159,8 @@ class Server:
         status, data = await webhook.handle(request.headers, await read_body(request, webhook.spec.max_body))
         return reply(data, status)
 
-    def _paths(self) -> list[str]:
-        own = [route.path for route in routes.ROUTES.values()]
-        return [path for path in (self.published.path, *self.events.webhook_paths, *own) if path]
+    def _not_found(self, path: str) -> NotFound:
+        known = [self.published.path, *self.events.webhook_paths, *(route.path for route in routes.ROUTES.values())]
+        nearest = difflib.get_close_matches(path, filter(None, known), n=1)
+        hint = f'Did you mean "{nearest[0]}"?' if nearest else "/openapi.json lists them."
+        return NotFound(f'there is no path "{path}". {hint}')

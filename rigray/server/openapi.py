@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Any
 import msgspec
 from aiohttp import web
 
-import rigray
 from rigray.server.answering import RUN_FAILED_STATUS, RunAnswer
 from rigray.server.published import QUERY, Published
 from rigray.server.replies import Refusal
@@ -80,7 +79,7 @@ def _document(server: Server) -> dict[str, Any]:
         "openapi": "3.1.0",
         "info": {
             "title": settings.get("name") or server.connection.name,
-            "version": settings.get("version") or rigray.__version__,
+            "version": settings.get("version") or str(server.served.number),
             "description": settings.get("description", ""),
         },
         "paths": paths,

@@ -109,6 +109,14 @@ def test_no_edit_runs_code_reads_the_server_or_redirects_a_credential(local, mon
         assert KEY.encode() not in http.get("/v1/topology").body + http.get("/v1/history").body
 
 
+def test_an_edit_cannot_pick_up_the_servers_model_variables(local, monkeypatch):
+    with ScriptedServer() as model:
+        app = local(rigray.TopologyGraph("asker", models={"own": model.model()}).add_node("ask", type="llm"))
+        monkeypatch.setenv("OPENAI_API_KEY", KEY)
+        answer = served(app).post("/v1/nodes/ask/swap", {"patch": {"prompt": "hi"}})
+    assert (answer.refusal, app.revision) == ((422, "edit_refused"), 1)
+
+
 def test_data_that_looks_like_code_stays_data(local):
     graph = rigray.TopologyGraph("form").add_node("ask", type="human")
     app = local(graph)

@@ -97,6 +97,12 @@ def test_a_page_on_another_origin_can_start_and_read_nothing(app, http, headers,
     assert (app.runs(), app.events()) == ([], [])
 
 
+@pytest.mark.parametrize("header", ["x_forwarded_for", "forwarded", "x_real_ip"])
+def test_a_proxys_callers_need_the_token(http, header):
+    assert http.anonymous.post("/ask", 1, **{header: "192.0.2.7"}).status == 401
+    assert http.post("/ask", 1, **{header: "192.0.2.7"}).status == 200
+
+
 def test_the_servers_own_pages_and_names_are_let_in(http):
     for host in (f"localhost:{http.port}", f"[::1]:{http.port}", "127.0.0.1"):
         assert http.anonymous.post("/ask", 1, host=host, origin=f"http://{host}").status == 200

@@ -125,6 +125,8 @@ def test_the_commands_work_from_another_folder(app, monkeypatch, tmp_path_factor
     assert command("cancel", run.id) == {run.id: True}
     assert [listed["id"] for listed in command("runs")] == [run.id]
     assert command("show", run.id)["input"] == "hold"
+    assert command("dlq", "list") == []
+    assert main(["status", "--url", server.url.removeprefix("http://")]) == 2
     assert main(["swap", "work", "builtins:len"]) == 2
     assert command("shutdown", "--drain", "0") == {"name": "work", "running": False}
     with pytest.raises(rigray.Unavailable):

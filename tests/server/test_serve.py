@@ -129,7 +129,8 @@ def test_a_detached_deployment_serves_until_it_is_shut_down_by_its_url(steps_fil
         Path(steps_file).write_text(TWO_STEPS.replace("/go", "/run"))
         assert json.loads(cli("deploy", steps_file, "--json").stdout)["url"] == http.url
         wait_until(lambda: http.post("/run", 2).json.get("output") == 30)
-        assert cli("shutdown", "--url", http.url).returncode == 0
+        stopped = cli("shutdown", "--url", http.url)
+        assert (stopped.returncode, stopped.stderr) == (0, "")
         assert not http.is_ready()
     finally:
         cli("shutdown", "--name", "steps")
