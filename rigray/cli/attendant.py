@@ -24,6 +24,8 @@ if TYPE_CHECKING:
     from rigray.client.runs import Run
 
 _LOOK_EVERY_S = 0.2
+_FULL_LINE = 4096
+"""Linux drops what is typed on one line beyond this."""
 
 
 class Parked(RigrayError):
@@ -110,7 +112,7 @@ class Attendant:
             if not self._has_left:
                 raise
             raise Parked("It stays parked, and goes on when it is answered.") from None
-        if not self._has_left:
+        with contextlib.suppress(Unavailable):  # which must not cost the caller its result
             self._tell([question for question in pending() if question.kind == "outcome"])
 
     def _watch(self, pending: Callable[[], list[Question]]) -> None:
@@ -153,6 +155,8 @@ class Attendant:
             except EOFError:
                 print(file=sys.stderr)
                 self._asks = self._waits = False
+            finally:
+                _drop_typing()
 
     def _fill_in(self, question: Question) -> Any:
         """Ask for the answer or, if it is an object, for each of its fields."""
@@ -183,7 +187,6 @@ class Attendant:
     def _line(self, question: Question) -> str:
         while not select.select([0], [], [], _LOOK_EVERY_S)[0]:
             if not self._is_open(question):
-                _drop_typing()
                 raise _Withdrawn
         try:
             line = os.read(0, 65536)  # a terminal hands over one line at a time
@@ -191,6 +194,8 @@ class Attendant:
             line = b""
         if not line:
             raise EOFError
+        if len(line) >= _FULL_LINE:
+            raise BadInput("the terminal may have cut that short. Press Ctrl-D, and use: rigray answer ID --from FILE")
         return os.fsdecode(line)
 
     def _is_open(self, question: Question) -> bool:
@@ -198,7 +203,7 @@ class Attendant:
 
 
 def _drop_typing() -> None:
-    """Half an answer to one question must not become the start of the next one's."""
+    """What is left of one answer must not answer the next question, unseen."""
     import termios
 
     with contextlib.suppress(termios.error):

@@ -43,7 +43,7 @@ def test_a_folder_is_added_searched_listed_and_removed(memory):
     assert "docs/refunds.md  Refunds\n      Refunds take" in memory("search", "退款", "--metadata", "team=a")
     assert memory("search", "refund", "--source", "docs/deep/") == "nothing was found\n"
     assert memory("add", str(Path("docs").resolve()), "./docs/refunds.md", "--json")["unchanged"] == 2
-    assert memory("remove", "docs/deep/") == "handbook: removed 1 document\n"
+    assert memory("remove", "-m", "handbook", "docs/deep/") == "handbook: removed 1 document\n"
     assert memory("list").splitlines()[1].split()[:4] == ["docs/refunds.md", "-", "current", "1"]
     assert "or give --all" in memory("remove", status=2)
     assert memory("remove", "--all", "--json") == {"removed": 1}

@@ -67,7 +67,8 @@ def test_words_are_found_in_any_script_without_a_model(memories, server):
     }  # fmt: skip
     memory = fill(memories.open(), facts)
     only = {
-        "退款": "zh", "猫": "zh2", "ｓｋｕ４２": "zh2", "パスワード": "ja", "환불": "ko", "cafe strasse": "fr", "ВОЗВРАТ": "ru",
+        "退款": "zh", "猫": "zh2", "ｓｋｕ４２": "zh2", "パスワード": "ja", "환불": "ko",
+        "cafe strasse": "fr", "ВОЗВРАТ": "ru",
         "किताब": "hi", "คืนเงิน": "th", "err-4711": "code", "token": "code", "what is a refund": "refunds",
     }  # fmt: skip
     assert {query: sources(memory.search(query)) for query in only} == {query: [name] for query, name in only.items()}

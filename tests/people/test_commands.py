@@ -118,15 +118,17 @@ def test_an_object_is_asked_for_field_by_field(start):
     command.expect(r"ok \(yes or no\): ")
     command.type("y\n")
     command.expect(r"note \(text\): ")
-    command.type("42\n")
+    command.type("long " * 1000 + "\n")
+    command.expect(r"cut that short[\s\S]*ok \(yes or no\): ")
+    command.type("y\n42\n")
     assert json.loads(command.finish()) == {"ok": True, "note": "42"}
 
 
 def test_a_batch_asks_each_of_its_questions(start):
     Path("in.jsonl").write_text("1\n2\n3\n")
     command = start(APPROVAL, "--inputs", "in.jsonl")
-    for _ in range(3):
-        command.type("n\n" if command.expect(r"Pay (\d)\?\s+answer")[1] == "2" else "y\n")
+    for _ in range(3):  # a line too many does not answer the next question
+        command.type("n\nn\n" if command.expect(r"Pay (\d)\?\s+answer")[1] == "2" else "y\n")
     assert command.finish().split() == ["true", "false", "true"]
 
 
@@ -190,7 +192,7 @@ def test_a_question_is_answered_when_only_the_store_is_left(start, answer):
     assert f"rigray answer --store 'my store.db' {question['id']} ANSWER" in answer("--store", "my store.db")
     assert "Give yes or no" in answer("--store", "my store.db", question["id"], "1", status=2)
     assert "only be answered" in answer("--store", "my store.db", question["id"], "--retry", status=2)
-    assert answer("--store", "my store.db", question["id"], "no") == "false\n"
+    assert answer(question["id"], "--store", "my store.db", "no") == "false\n"
     assert "may have been answered" in answer("--store", "my store.db", question["id"], "yes", status=2)
 
 

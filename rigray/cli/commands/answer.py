@@ -30,9 +30,10 @@ class _Stopped(NamedTuple):
 
 def register(commands: Commands) -> None:
     parser = add_command(commands, "answer", answer)
-    parser.add_argument("question", nargs="?", metavar="ID", help="without one, the open questions are listed")
+    # With nargs="?", argparse would not look for these after an option.
+    parser.add_argument("question", metavar="ID", help="without one, the open questions are listed").required = False
+    parser.add_argument("answer", metavar="ANSWER", help="JSON, text, or yes or no; optional").required = False
     given = parser.add_mutually_exclusive_group()
-    given.add_argument("answer", nargs="?", metavar="ANSWER", help="JSON, text, or yes or no")
     given.add_argument(
         "--from", dest="answer_file", metavar="FILE", help="read the answer as JSON; - is standard input"
     )
@@ -66,6 +67,8 @@ def answer(arguments: argparse.Namespace) -> None:
             return
         if arguments.question is None:
             raise BadInput("give the question's ID. `rigray answer` lists them.")
+        if arguments.answer is not None and (arguments.retry or arguments.answer_file is not None):
+            raise BadInput("give only one of ANSWER, --from and --retry")
         question, place = found[arguments.question]
         value = _value(arguments, question)
         with contextlib.redirect_stdout(sys.stderr):  # what nodes print is not the output

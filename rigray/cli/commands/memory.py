@@ -50,7 +50,8 @@ def register(commands: Commands) -> None:
     verdict.add_argument("--reject", nargs="+", type=_id, metavar="ID")
 
     parser = action("remove", remove)
-    parser.add_argument("sources", nargs="*", metavar="SOURCE", help="a source, or a folder with / at its end")
+    sources = parser.add_argument("sources", nargs="+", metavar="SOURCE", help="a source, or a folder ending in /")
+    sources.required = False  # with nargs="*", argparse would not look for them after an option
     parser.add_argument("--version", help="only this version")
     parser.add_argument("--all", action="store_true", help="every document")
 
