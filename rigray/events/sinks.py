@@ -17,6 +17,7 @@ from rigray.events.intake import BATCH, Intake, insist
 from rigray.events.routing import hashed
 from rigray.events.webhooks import signer
 from rigray.journal.events import Arrival, Outgoing, unpack_arrival
+from rigray.models.failures import retry_after_s
 from rigray.spec.events import BrokerSinkSpec, Key, SourceSpec, WebhookSinkSpec
 from rigray.spec.values import decode, encode
 
@@ -104,12 +105,11 @@ class WebhookSink(Sink):
             said = (await reply.content.read(300)).decode(errors="replace")
             if 200 <= reply.status < 300:
                 return None
-            wait = reply.headers.get("retry-after", "")
             return Failure(
                 "sink_failed",
                 f'the sink "{self._spec.name}" answered {reply.status}: {said}'.rstrip(": "),
                 final=reply.status < 500 and reply.status not in _LATER,
-                retry_after_s=float(wait) if re.fullmatch(r"[0-9]{1,9}", wait) else None,
+                retry_after_s=retry_after_s(reply.headers),
             )
 
     async def close(self) -> None:

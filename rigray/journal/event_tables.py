@@ -15,8 +15,9 @@ EVENT_TABLES = [
         body {bytes} NOT NULL, UNIQUE (sink, id))""",
     "CREATE INDEX outbox_by_due ON outbox (sink, due, position)",
     # A letter is `held`, and not yet shown, while its run may still make the failed call again.
+    # `body` is what is shown. Where that is masked, `original` is what a redrive of an outgoing event sends.
     """CREATE TABLE dead_letters (
         position {serial}, id TEXT NOT NULL UNIQUE, run TEXT, held {int} NOT NULL, letter {bytes} NOT NULL,
-        body {bytes} NOT NULL)""",
+        body {bytes} NOT NULL, original {bytes})""",
     "CREATE INDEX dead_letters_by_run ON dead_letters (run) WHERE run IS NOT NULL",
 ]

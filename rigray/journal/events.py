@@ -142,14 +142,15 @@ class StoredEvents:
         where, given = ("1 = 1", []) if status is None else ("status = ?", [status])
         return [_event_info(row) for row in self._page(_EVENT_COLUMNS, "inbox", where, given, limit, before)]
 
-    def stored_letter(self, id: str) -> tuple[DeadLetter, bytes]:
-        """Return a dead letter and its content as they are stored, or raise `NotFound`."""
-        letter, body = self._one("SELECT letter, body FROM dead_letters WHERE id = ? AND held = 0", id, "dead letter")
+    def stored_letter(self, id: str, content: str = "coalesce(original, body)") -> tuple[DeadLetter, bytes]:
+        """Return a dead letter and the content that a redrive needs, or raise `NotFound`."""
+        sql = f"SELECT letter, {content} FROM dead_letters WHERE id = ? AND held = 0"
+        letter, body = self._one(sql, id, "dead letter")
         return unpack_letter(letter), body
 
     def dead_letter(self, id: str) -> DeadLetter:
         """Return a dead letter with its content, or raise `NotFound`."""
-        letter, body = self.stored_letter(id)
+        letter, body = self.stored_letter(id, "body")
         return letter.filled(body)
 
     def dead_letters(self, *, limit: int, before: str | None) -> list[DeadLetter]:

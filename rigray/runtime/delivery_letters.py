@@ -9,6 +9,7 @@ from rigray.core.engine import FINISHED
 from rigray.core.records import Returned
 from rigray.errors import Failure
 from rigray.journal.events import EVENT_PREFIX, DeadLetter, pack, unpack_letter
+from rigray.runtime.delivery_masking import masked
 from rigray.runtime.delivery_outbox import Outbox
 from rigray.spec.messages import TOOL
 from rigray.spec.values import NULL, digest
@@ -30,13 +31,17 @@ class Letters:
 
     def add(self, letter: DeadLetter, body: bytes, *, held: bool = False) -> None:
         """Have a letter be part of the next commit, in place of any that has its id."""
+        letter, shown = (letter, body) if held else masked(self._scheduler, letter, body)
+        run_id, original = (
+            (None, body if shown != body else None) if letter.kind == "outgoing" else (letter.run_id, None)
+        )
         self.remove(letter.id)
         self._journal.defer(
-            "INSERT INTO dead_letters (id, run, held, letter, body) VALUES (?, ?, ?, ?, ?)",
-            [letter.id, None if letter.kind == "outgoing" else letter.run_id, int(held), pack(letter), body],
+            "INSERT INTO dead_letters (id, run, held, letter, body, original) VALUES (?, ?, ?, ?, ?, ?)",
+            [letter.id, run_id, int(held), pack(letter), shown, original],
         )
         if not held:
-            self._outbox.publish_letter(letter, body)
+            self._outbox.publish_letter(letter, shown)
 
     def remove(self, id: str) -> None:
         self._journal.defer("DELETE FROM dead_letters WHERE id = ?", [id])

@@ -1,4 +1,4 @@
-"""What the tests of events share: a served deployment that can be restarted, on either store, and a webhook's far end."""
+"""What the tests of events share: a served deployment on either store, and the far end of a sink."""
 
 import asyncio
 import contextlib

@@ -129,10 +129,8 @@ def _show(letter: DeadLetter) -> None:
 def _change(arguments: argparse.Namespace) -> int:
     """Go through the letters in turn. One that is refused does not stop the others."""
     with connect(arguments) as app:
-        if arguments.all:
-            ids = _all_ids(app)
-        else:  # a mistyped id changes nothing
-            ids = [app.dead_letter(id).id for id in dict.fromkeys(arguments.ids)]
+        # Each is looked up first, so that a mistyped id changes nothing.
+        ids = _all_ids(app) if arguments.all else [app.dead_letter(id).id for id in dict.fromkeys(arguments.ids)]
         redrive = functools.partial(app.redrive, fresh=arguments.fresh)
         act: Callable[[str], Any] = redrive if arguments.action == "redrive" else app.drop
         done, status = [], 0
