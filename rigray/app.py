@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import atexit
 import contextlib
+import contextvars
 import math
 import os
 import sys
@@ -175,7 +176,7 @@ def _own(
 
     handle = Deployment(connection, owns=True, release=release_all)
     try:
-        connection.open()
+        _open(connection)
     except BaseException:
         release_all()
         raise
@@ -188,6 +189,11 @@ def _own(
     _owned[launch.name] = _Owned(launch.store, host, connection, dial, handle)
     atexit.register(handle.shutdown, drain=1)
     return handle
+
+
+def _open(connection: Connection) -> None:
+    """Without this context, in which a notebook would show all that nodes ever print under the cell that deployed."""
+    contextvars.Context().run(connection.open)
 
 
 def _apply(connection: Connection, package: Package, force: bool) -> None:
@@ -277,7 +283,7 @@ def _handle(name: str, dial: Dial, shared_thread: LoopThread | None = None) -> D
     release: Callable[[], None] = (lambda: None) if shared_thread else thread.stop
     connection = Connection(name, thread, dial)
     try:
-        connection.open()
+        _open(connection)
     except BaseException:
         release()
         raise

@@ -1,8 +1,8 @@
-"""Swaps a node of the running "tickets" deployment (examples/cluster), checks the result, and rolls back if it is bad.
+"""Swaps a node of the running "tickets" deployment, and rolls back if the result is bad. From examples/cluster:
 
-ray submit ../cluster/cluster.yaml swap.py auto
-ray job submit --working-dir . -- python swap.py
-python ../ops/swap.py       # without a cluster, in the folder where `rigray deploy topology.yaml` was run
+ray submit cluster.yaml ../ops/swap.py auto
+ray job submit --working-dir ../ops -- python swap.py
+python ../ops/swap.py       # without a cluster, after `rigray deploy topology.yaml`
 
 The new code is stored in the deployment's journal, so it outlives this script.
 """

@@ -32,6 +32,9 @@ class Database(Protocol):
     def try_lock(self) -> bool:
         """Take the owner's lock, which is freed when this connection is closed or its process dies."""
 
+    def check_usable(self) -> None:
+        """Raise the error that would keep a journal from being kept here. This changes nothing."""
+
     def prepare(self) -> None:
         """Set the database up for writing. Called by the owner, once the stored format is known to be readable."""
 

@@ -105,17 +105,29 @@ class PostgresDatabase:
         key = int.from_bytes(hashlib.sha256(self._schema.encode()).digest()[:8], signed=True)
         return bool(self.query("SELECT pg_try_advisory_lock(?::bigint)", [key])[0][0])
 
-    def prepare(self) -> None:
-        [(encoding, synchronous, exists)] = self.query(
-            "SELECT current_setting('server_encoding'), current_setting('synchronous_commit'), "
-            "EXISTS (SELECT FROM pg_namespace WHERE nspname = ?)",
-            [self._schema],
+    def check_usable(self) -> None:
+        [(encoding, read_only, may_create, database, user)] = self.query(
+            "SELECT current_setting('server_encoding'), current_setting('transaction_read_only'), "
+            "has_database_privilege(current_database(), 'CREATE'), current_database()::text, current_user::text"
         )
         if encoding not in ("UTF8", "SQL_ASCII"):
             raise StoreError(f"the store {self.name} has the encoding {encoding}. Create a database with UTF8.")
-        if synchronous == "off":
+        if read_only == "on":
+            raise StoreError(f"the store {self.name} is read-only. Give the address of the primary server.")
+        if not (may_create or self._has_schema()):
+            raise StoreError(
+                f"the store {self.name} does not let its user create the schema {self._schema}. "
+                f'Have its owner run: GRANT CREATE ON DATABASE "{database}" TO "{user}"'
+            )
+
+    def _has_schema(self) -> bool:
+        return bool(self.query("SELECT 1 FROM pg_namespace WHERE nspname = ?", [self._schema]))
+
+    def prepare(self) -> None:
+        self.check_usable()
+        if self.query("SELECT current_setting('synchronous_commit')") == [("off",)]:
             self._set({"synchronous_commit": "on"})
-        if not exists:  # asked first, since a user who is given the schema need not be allowed to create one
+        if not self._has_schema():  # asked first, since a user who is given the schema need not be allowed to make one
             self.execute(SQL("CREATE SCHEMA {}").format(Identifier(self._schema)).as_string(self._connection))
 
     def has_table(self, table: str) -> bool:
@@ -135,7 +147,8 @@ class PostgresDatabase:
 
     def query(self, sql: str, parameters: Sequence[Any] = ()) -> list[Row]:
         with self._translated():
-            rows = self._cursor.execute(_numbered(sql), _stored(parameters), binary=True).fetchall()
+            cursor = psycopg.RawCursor(self._connection)  # the shared one may yet get the results of earlier statements
+            rows = cursor.execute(_numbered(sql), _stored(parameters), binary=True).fetchall()
         return [tuple(map(_loaded, row)) for row in rows]
 
     def execute(self, sql: str, parameters: Sequence[Any] = ()) -> None:

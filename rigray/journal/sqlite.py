@@ -15,6 +15,7 @@ from rigray.errors import BadInput, NotFound, StoreError
 from rigray.journal.database import Row
 
 IN_MEMORY = ":memory:"
+_WRONG_PLACE = (sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_CANTOPEN)
 
 
 class SqliteDatabase:
@@ -30,7 +31,15 @@ class SqliteDatabase:
                 Path(path).touch(mode=0o600)
             self._connection = sqlite3.connect(path, isolation_level=None, timeout=10, check_same_thread=False)
         except (OSError, sqlite3.Error) as error:
-            raise self._error(error) from None
+            raise self._wrong_place(error) from None
+        try:
+            self._connection.execute("PRAGMA schema_version")
+        except sqlite3.Error as error:
+            self.close()
+            raise (self._wrong_place if error.sqlite_errorcode in _WRONG_PLACE else self._error)(error) from None
+
+    def _wrong_place(self, reason: object) -> BadInput:
+        return BadInput(f"the store {self.name} cannot be used: {reason}. Give the path of a store, or of a new file.")
 
     def _error(self, error: Exception) -> StoreError:
         return StoreError(f"the store {self.name} cannot be used: {error}")
@@ -44,13 +53,18 @@ class SqliteDatabase:
         except filelock.Timeout:
             return False
         except OSError as error:
-            raise self._error(error) from None
+            raise self._wrong_place(error) from None
         self._lock = lock
         return True
 
-    def prepare(self) -> None:
+    def check_usable(self) -> None:
+        if self.name != IN_MEMORY and not os.access(self.name, os.W_OK):
+            raise self._wrong_place("it is read-only")
         if not self.has_table("deployment") and self.query("SELECT 1 FROM sqlite_master LIMIT 1"):
             raise BadInput(f"{self.name} holds another program's tables. Give the store a file of its own.")
+
+    def prepare(self) -> None:
+        self.check_usable()
         for pragma in ("journal_mode=WAL", "synchronous=FULL", "fullfsync=ON", "journal_size_limit=67108864"):
             self.query(f"PRAGMA {pragma}")
 

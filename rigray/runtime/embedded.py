@@ -44,6 +44,10 @@ def _nothing(*arguments: Any, **keywords: Any) -> None:
     pass
 
 
+_QUIET = (worker, "listen_error_messages", _nothing)
+"""Ray would write a paragraph to stdout, which may be carrying results, about each actor that dies."""
+
+
 def _polled(get_node: Any) -> Any:
     """Ray waits for its raylet in whole seconds. This asks first whether it is there."""
 
@@ -76,6 +80,7 @@ def replacements() -> list[tuple[Any, str, Any]]:
         (ray_constants, "RAY_ENABLE_UV_RUN_RUNTIME_ENV", False),  # else `uv run` gives workers a new environment
         (Node, "start_monitor", _nothing),  # the autoscaler
         (Node, "start_log_monitor", _nothing),  # what nodes print comes over the stream
+        _QUIET,
         (services, "get_node", _polled(services.get_node)),
         (services, _AGENT_COMMAND, _dying_with_raylet(getattr(services, _AGENT_COMMAND))),
         (utils, "get_dashboard_dependency_error", ImportError),  # no metrics servers, as without ray[default]
@@ -83,10 +88,10 @@ def replacements() -> list[tuple[Any, str, Any]]:
 
 
 @contextlib.contextmanager
-def _replaced() -> Iterator[None]:
+def _replaced(names: Callable[[], list[tuple[Any, str, Any]]] = replacements) -> Iterator[None]:
     with contextlib.ExitStack() as undo:
         try:
-            for owner, name, replacement in replacements():
+            for owner, name, replacement in names():
                 undo.callback(setattr, owner, name, getattr(owner, name))
                 setattr(owner, name, replacement)
         except AttributeError as error:
@@ -95,6 +100,12 @@ def _replaced() -> Iterator[None]:
                 "asks for, or call ray.init() yourself before deploying."
             ) from None
         yield
+
+
+def join(address: str) -> None:
+    """Join a cluster as quietly as our own Ray is started."""
+    with _replaced(lambda: [_QUIET]):
+        ray.init(address, logging_level=logging.ERROR, log_to_driver=False)
 
 
 def is_ours() -> bool:
@@ -128,14 +139,19 @@ def start() -> None:
 
     def init() -> None:
         with _replaced():
-            ray.init(
-                "local",
-                include_dashboard=False,
-                log_to_driver=False,
-                logging_level=logging.ERROR,
-                object_store_memory=_OBJECT_STORE_BYTES,
-                _temp_dir=folder,
-            )
+            try:
+                ray.init(
+                    "local",
+                    include_dashboard=False,
+                    log_to_driver=False,
+                    logging_level=logging.ERROR,
+                    object_store_memory=_OBJECT_STORE_BYTES,
+                    _temp_dir=folder,
+                )
+            except Exception as error:  # Ray raises the base class too
+                raise DeployFailed(
+                    f'Ray could not start: {error}\nTo run the nodes in this process instead, use the "local" host.'
+                ) from error
 
     if threading.current_thread() is not threading.main_thread():
         _in_lasting_thread(init)

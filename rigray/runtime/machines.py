@@ -75,7 +75,8 @@ def choose(machines: list[Machine], *crowds: Counter[str]) -> str:
 
 def on(machine: str, *, only: bool = False) -> dict[str, Any]:
     """Return the actor options that put it on a machine, or unless `only`, on another once that one has died."""
-    return {"scheduling_strategy": NodeAffinitySchedulingStrategy(machine, soft=not only)}
+    options: dict[str, Any] = {"scheduling_strategy": NodeAffinitySchedulingStrategy(machine, soft=not only)}
+    return options if only else options | {"memory": 1}  # Ray places an actor that reserves nothing at random
 
 
 def away_from(machines: list[Machine]) -> dict[str, Any]:

@@ -79,7 +79,7 @@ class RayHost:
         replicas = Counter(machine for machine, its_lane in placed if its_lane == lane)
         chosen = machines.choose(alive, replicas, Counter(machine for machine, _ in placed))
         self._machines[worker] = chosen
-        return await self._create(options | machines.on(chosen), warm=worker == _SPARE)
+        return await self._create(options | machines.on(chosen, only=True), warm=worker == _SPARE)
 
     async def _take(self, spare: asyncio.Task[tuple[Any, Any]], worker: str, lane: str) -> tuple[Any, Any]:
         """Use the spare actor, unless it has died while it waited."""
@@ -99,7 +99,7 @@ class RayHost:
         options = _options(version, assignment.secrets)
         subject = f'node "{version.node}"'
         if version.resources and timeout_s is None:
-            await asyncio.to_thread(_check_fit, version)
+            await asyncio.to_thread(check_fit, version)
         is_replica = any(lane == assignment.lane for _, lane in self._actors.values())
         if self._spare is not None and not options and not is_replica:
             creating = asyncio.create_task(self._take(self._spare, assignment.worker, assignment.lane))
@@ -207,7 +207,8 @@ def _options(version: Version, given: dict[str, str]) -> dict[str, Any]:
     return {name: setting for name, setting in options.items() if setting}
 
 
-def _check_fit(version: Version) -> None:
+def check_fit(version: Version) -> None:
+    """Raise `DeployFailed` if no machine has the resources that a version asks for."""
     wanted = _amounts(version)
     if not any(machine.fits(wanted) for machine in machines.listed()):
         asked = ", ".join(f"{amount:g} {name}" for name, amount in wanted.items())

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
-import logging
 import os
 import re
 import threading
@@ -68,7 +67,7 @@ def _join(address: str) -> None:
         plain = re.fullmatch(r"\[?([^/]+?)\]?:(\d{1,5})", address)
         if plain and not machines.answers((plain[1], int(plain[2])), _JOIN_PATIENCE_S):  # Ray would try for minutes
             raise ConnectionError("nothing answers there")
-        ray.init(address, logging_level=logging.ERROR, log_to_driver=False)
+        embedded.join(address)
     except (OSError, OverflowError, ValueError, RuntimeError, RayError) as error:
         raise Unavailable(f"cannot join the Ray cluster at {address}: {error}") from None
 

@@ -28,7 +28,7 @@ def test_deployments_share_a_database_without_seeing_each_other(postgres, local)
     apps = [local(chain(name), store=url) for name in names]
     assert [app.run(app.name, idempotency_key="same") for app in apps] == names
     assert [len(app.runs()) for app in apps] == [1] * len(names)
-    with pytest.raises(rigray.BadInput, match="several deployments. Give --name"):
+    with pytest.raises(rigray.BadInput, match="Give --name: Shop, my-shop, shop"):
         JournalReader.open(url)
     with pytest.raises(rigray.NotFound, match='Did you mean "my-shop"'):
         JournalReader.open(url, "my-shopp")

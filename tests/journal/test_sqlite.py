@@ -7,7 +7,6 @@ from pathlib import Path
 import pytest
 
 import rigray
-from rigray.errors import StoreError
 from rigray.journal.database import open_database
 from rigray.journal.writer import Journal
 
@@ -49,7 +48,7 @@ def test_a_file_that_is_no_store_is_refused_and_kept(local):
     Path("notes.txt").write_text("my notes\n" * 100)
     Path("folder").mkdir()
     for store in ("notes.txt", "folder"):
-        with pytest.raises(StoreError, match=f"{store} cannot be used"):
+        with pytest.raises(rigray.BadInput, match=f"{store} cannot be used"):
             local(chain(), store=store)
     assert Path("notes.txt").read_text() == "my notes\n" * 100
 
@@ -58,6 +57,6 @@ def test_another_programs_database_is_refused_and_kept(local):
     with contextlib.closing(open_database("theirs.db", create=True)) as theirs:
         theirs.execute("CREATE TABLE customers (name TEXT)")
     before = Path("theirs.db").read_bytes()
-    with pytest.raises(rigray.BadInput, match="theirs.db holds another program's tables"):
+    with pytest.raises(rigray.BadInput, match="holds another program's tables"):
         local(chain(), store="theirs.db")
     assert Path("theirs.db").read_bytes() == before

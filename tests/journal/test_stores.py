@@ -123,6 +123,13 @@ def test_a_transaction_that_fails_leaves_nothing_and_the_next_one_works(store):
         assert journal.database.query("SELECT name FROM notes") == [("e",)]
 
 
+def test_a_query_sees_the_writes_before_it_in_its_transaction(store):
+    with own(store) as journal, journal.transaction() as database:
+        for count in range(1, 4):
+            database.execute_many("INSERT INTO notes VALUES (?, ?)", [(f"{count}{part}", b"1") for part in "ab"])
+            assert database.query("SELECT count(*) FROM notes") == [(2 * count,)]
+
+
 def test_unfinished_runs_resume_without_repeating_a_committed_step(store, local, tally):
     app = local(two_steps(tally), store=store)
     ids = [app.submit(n).id for n in range(3)]
