@@ -39,6 +39,7 @@ if TYPE_CHECKING:
     from rigray.spec.callables import node
     from rigray.spec.events import on_event
     from rigray.spec.tools import tool
+    from rigray.tools.faults import ToolFailed
     from rigray.topology.documents import load
     from rigray.topology.graph import TopologyGraph
 
@@ -68,6 +69,7 @@ __all__ = [
     "RunFailed",
     "StepError",
     "StoreError",
+    "ToolFailed",
     "TopologyGraph",
     "Unavailable",
     "Update",
@@ -95,6 +97,7 @@ _HOMES = {
     "Event": "events.model",
     "DeadLetter": "journal.events",
     "open_memory": "client.memory",
+    "ToolFailed": "tools.faults",
     "load": "topology.documents",
     "TopologyGraph": "topology.graph",
 }

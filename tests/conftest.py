@@ -13,7 +13,7 @@ from tests.support import Tally
 @pytest.fixture(autouse=True)
 def _own_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    for name in ("RIGRAY_MODEL", "OPENAI_BASE_URL", "OPENAI_API_KEY", "RAY_ADDRESS"):
+    for name in ("RIGRAY_MODEL", "OPENAI_BASE_URL", "OPENAI_API_KEY", "RAY_ADDRESS", "RIGRAY_TOKEN", "RIGRAY_URL"):
         monkeypatch.delenv(name, raising=False)
 
 

@@ -30,7 +30,7 @@ def add_command(commands: Commands, name: str, command: Command, *, json: bool =
 
 
 def add_store_options(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("-n", "--name", help="the deployment, if this folder has several")
+    parser.add_argument("-n", "--name", "--url", help="the deployment, if this folder has several, or its server's URL")
     parser.add_argument("--store", help="its store, if that is not the default one under .rigray/")
 
 

@@ -115,7 +115,7 @@ class Run:
         return self._connection.request("run_detail", RunDetail, run_id=self.id)
 
     def stream(self) -> Iterator[Update]:
-        """Yield what happens from now until the run ends. A reader that falls far behind misses some."""
+        """Yield the text streamed so far, then what happens until the run ends. A reader far behind misses some."""
         connection, updates = self._connection, queue.SimpleQueue[Progress | None]()
         ticket, ended = connection.next_ticket(), concurrent.futures.Future[Outcome]()
         connection.followers[ticket] = lambda update: updates.put(update) if updates.qsize() < _STREAM_BUFFER else None

@@ -52,8 +52,9 @@ class Attempts:
             run.log.append(intent)
             self._board.out.touched[run] = None
         value = value if lane.takes_value else NULL
+        trace, root = run.header.trace, run.header.root
         self._board.out.sends[worker.id].append(
-            Work(run.id, step.key, step.attempt, value, scope, step.recorded, batch, run.header.trace, run.rehearsal)
+            Work(run.id, step.key, step.attempt, value, scope, step.recorded, batch, trace, run.rehearsal, root)
         )
 
     def detach(self, step: Step) -> None:
@@ -101,7 +102,7 @@ class Attempts:
         step.answers = [*(step.answers or ()), answer]
         if step.state is not WAITING or step.stopping:
             return
-        if step.worker.retiring:  # its pool may be filled by attempts that end only with the worker
+        if step.worker.stuck:  # its pool may be filled by attempts that end only with the worker
             self._board.pools.occupy(step)
             self.resume(step)
         else:
@@ -161,6 +162,10 @@ class Attempts:
         worker.stuck.append((step.slot, step.lock))
         step.slot = step.lock = None
         self.retire(worker)
+        for waiting in [other for other in worker.steps if other.state is RESUMING]:
+            self._board.pools.withdraw(waiting)
+            self._board.pools.occupy(waiting)
+            self.resume(waiting)
         if worker.heard < step.stopped_at:  # its event loop is blocked, so nothing else on it can finish
             self._board.out.kills.append(worker.id)
         self._on_stuck(step)
@@ -175,7 +180,3 @@ class Attempts:
         self._board.out.fleet_changed = True
         if not worker.steps:
             self._board.out.kills.append(worker.id)
-        for step in [step for step in worker.steps if step.state is RESUMING]:
-            self._board.pools.withdraw(step)
-            self._board.pools.occupy(step)
-            self.resume(step)

@@ -17,6 +17,7 @@ from rigray.spec.messages import (
     PERMIT,
     SPOKE,
     STOPPED,
+    STUCK,
     TOOL,
     WAIT,
     WAKE,
@@ -44,9 +45,18 @@ class Calls:
     def begin(self, step: Step, message: Call) -> None:
         """A worker asks for a call. It may ask again after a restart, so nothing here is done twice."""
         if step.dropped or step.stopping:
+            if message.kind == ONCE and step.calls and message.call in step.calls:  # it never heard that it may
+                self.close(step, message.call)
+                self._stop_if_dropped(step)
             return
         if step.recorded and (answer := step.recorded.get(message.call)):
-            self._reply(step, message.call, answer.value, answer.failure)
+            if message.kind in (SPOKE, CHILD, ASK):  # it gave up its slot for this before a restart, and needs one
+                self._steps.attempts.wait(step, message.call)
+                self._steps.attempts.answer(
+                    step, Answer(step.run.id, step.key, message.call, answer.value, answer.failure)
+                )
+            else:
+                self._reply(step, message.call, answer.value, answer.failure)
         elif message.kind == WAIT:
             self._steps.attempts.wait(step, message.call)
         elif message.kind == WAKE:
@@ -150,7 +160,14 @@ class Calls:
             for total in (step, step.lane.tally):
                 total.tokens += usage.tokens
                 total.cost += usage.cost
-            self.charge(step.run, Spent(usage.steps, usage.tool_calls, usage.tokens, usage.cost))
+            failure = self.charge(step.run, Spent(usage.steps, usage.tool_calls, usage.tokens, usage.cost))
+            if failure and step.run.account:  # at once, since the step's result may be right behind
+                self._steps.fail_run(step.run.account.root, failure)
+        self._stop_if_dropped(step)
+        if message.kind == STUCK and step.worker:
+            self._steps.attempts.retire(step.worker)
+
+    def _stop_if_dropped(self, step: Step) -> None:
         if step.dropped and not step.open_calls(ONCE):
             self._steps.attempts.stop(step, STOPPED, patient=True)
 
@@ -208,8 +225,12 @@ class Calls:
     def block_on_outcomes(self, step: Step, why: str) -> None:
         """Hold a step whose `once` calls ended unclearly, until an operator says what happened."""
         self.block(step)
+        version = step.lane.version
         for call in step.open_calls(ONCE):
-            self._ask(step, call, "outcome", f'it is not known whether "{call.target}" took effect: {why}')
+            tool = version.uses.get("tools", {}).get(call.target, {})
+            schema = version.config.get("response_schema") if call.call == WHOLE_STEP else tool.get("output_schema")
+            prompt = f'it is not known whether "{call.target}" took effect: {why}'
+            self._ask(step, call, "outcome", prompt, encode(schema) if schema else None)
 
     def block_on_code(self, step: Step, why: str) -> None:
         self._log(step, call := Called(step.key, CODE, CODE, step.lane.id, self._board.now, NULL))

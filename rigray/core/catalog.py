@@ -28,6 +28,8 @@ class Catalog:
         self.revisions: dict[int, Revision] = {}
         self.lanes: dict[str, Lane] = {}
         self.rates: dict[str, RateWindow] = {}
+        self.condemned: set[str] = set()
+        """The salts of canaries that have been judged worse. They get no runs while their abort is being made."""
         self._pools = pools
         self._plans: dict[int, Plan] = {}
         self._users: Counter[int] = Counter()
@@ -94,7 +96,8 @@ class Catalog:
 
     def choose(self, run: Run, node: PlanNode) -> Lane:
         candidate = node.candidate
-        if candidate and not candidate.shadow and is_member(candidate, run.header):
+        is_open = candidate and not candidate.shadow and candidate.salt not in self.condemned
+        if candidate and is_open and is_member(candidate, run.header):
             return self.resolve(run.revision, candidate.version)
         return self.resolve(run.revision, node.version) if self._withdrawals else self.lanes[node.version]
 

@@ -198,6 +198,8 @@ class Engine(Board):
         """The run has no steps left."""
         if run.status != "running":
             return
+        if run.fans and run.ending is None:  # a result came between `load` and `activate`, which makes their steps
+            return
         if run.rehearsal:
             run.status = "succeeded"
             del self.runs[run.id]

@@ -53,7 +53,7 @@ class Comparison(msgspec.Struct):
     def add(self, is_canary: bool, observed: float) -> None:
         stable, canary = self.unpaired
         side = canary if is_canary else stable
-        side.append(observed)
+        side.append(float(observed))
         del side[:-_GROUP]
         if not (stable and canary):
             return

@@ -62,6 +62,8 @@ class Requeued(Record, tag=4):
     """Whether calls that failed are made again rather than replayed."""
     blocked: bool = False
     """Whether it first waits for one of its calls to return."""
+    only_transient: bool = False
+    """Whether, of the calls that failed, only those with a transient error are made again."""
 
 
 class Substituted(Record, tag=5):

@@ -111,7 +111,7 @@ def _apply_to_step(
             step.failures, step.deaths, step.due = record.failures, record.deaths, record.due
             step.state = BLOCKED if record.blocked else RESTORED
             if record.fresh:
-                step.forget_failed_calls()
+                step.forget_failed_calls(only_transient=record.only_transient)
         case r.Called():
             step.begin_call(record)
             if record.kind == SPOKE:

@@ -169,9 +169,14 @@ class Step:
                 self.recorded = {}
             self.recorded[key] = answer
 
-    def forget_failed_calls(self) -> None:
+    def forget_failed_calls(self, *, only_transient: bool = False) -> None:
+        """After a transient error, the step has worked around its other failed calls, and needs them as they were."""
         if self.recorded:
-            self.recorded = {key: answer for key, answer in self.recorded.items() if answer.failure is None}
+            self.recorded = {
+                key: answer
+                for key, answer in self.recorded.items()
+                if answer.failure is None or (only_transient and not answer.failure.transient)
+            }
 
     def open_calls(self, *kinds: str) -> list[Called]:
         return [call for call in self.calls.values() if call.kind in kinds] if self.calls else []

@@ -227,7 +227,7 @@ class Steps:
             self.requeue(step, fresh=False)
         elif not failure.final and not lost and step.failures < _retries(version.retries, failure):
             step.failures += 1
-            self.requeue(step, fresh=True, delay_s=_retry_delay_s(step, failure))
+            self.requeue(step, fresh=True, only_transient=failure.transient, delay_s=_retry_delay_s(step, failure))
         elif version.on_error == "fail":
             self._give_up(step, failure)
         else:
@@ -241,26 +241,29 @@ class Steps:
             step.failures = step.deaths = 0
             self.requeue(step, fresh=True, lane=catalog.choose(run, step.node))
 
-    def requeue(self, step: Step, *, fresh: bool, delay_s: float = 0.0, lane: Lane | None = None) -> None:
+    def requeue(
+        self, step: Step, *, fresh: bool, only_transient: bool = False, delay_s: float = 0.0, lane: Lane | None = None
+    ) -> None:
         board = self._board
         step.attempt += 1
         step.given, step.tokens, step.cost = None, 0, 0.0
         step.lane = lane or board.catalog.resolve(step.run.revision, step.lane.id)
         step.due = board.now + delay_s
         if fresh:
-            step.forget_failed_calls()
-        self.record_position(step, fresh=fresh)
+            step.forget_failed_calls(only_transient=only_transient)
+        self.record_position(step, fresh=fresh, only_transient=only_transient)
         if delay_s:
             self.delay(step)
         else:
             self.enqueue(step, first=True)
 
-    def record_position(self, step: Step, *, fresh: bool = False, blocked: bool = False) -> None:
+    def record_position(
+        self, step: Step, *, fresh: bool = False, only_transient: bool = False, blocked: bool = False
+    ) -> None:
         due = 0.0 if blocked else step.due
+        counts = (step.attempt, step.failures, step.deaths)
         step.run.log.append(
-            Requeued(
-                step.key, step.node.id, step.lane.id, step.attempt, step.failures, step.deaths, due, fresh, blocked
-            )
+            Requeued(step.key, step.node.id, step.lane.id, *counts, due, fresh, blocked, only_transient)
         )
         self._board.out.touched[step.run] = None
 

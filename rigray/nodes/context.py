@@ -79,6 +79,7 @@ class Context:
 
     def __init__(self, work: Work, setup: NodeSetup, channel: Channel) -> None:
         self.run_id = work.run
+        self.root_run_id = work.root or work.run
         self.node = setup.node
         self.step = work.step
         self.attempt = work.attempt
@@ -181,10 +182,12 @@ class Context:
         perform: Callable[[CallNotes], Awaitable[Any]],
         *,
         once: bool = False,
+        before: Callable[[], Awaitable[None]] | None = None,
     ) -> Any:
         """Make a call unless its answer is on record, and record how it ends. Model and tool calls are built on this.
 
         With `once`, the intent is committed first, and `perform` raises `UnclearOutcome` if in doubt.
+        `before` is awaited ahead of both, unless the answer is on record.
         """
         argument = _argument(arguments)
         key = self._key(target, argument)
@@ -192,6 +195,8 @@ class Context:
             if answer.failure:
                 raise StepError.from_failure(answer.failure)
             return decode(answer.value)
+        if before:
+            await before()
         if once:
             await self._check_not_diverged(target)
             await self._request(key, ONCE, target, argument)

@@ -14,6 +14,7 @@ from rigray.core.records import Attempted, Header, Opened, Question, Requeued
 from rigray.core.state import Run
 from rigray.errors import Failure, NotFound, Overloaded, RigrayError, Unavailable
 from rigray.runtime.links import Link
+from rigray.runtime.recent_text import RecentText
 from rigray.spec.messages import (
     Abandon,
     Closing,
@@ -60,6 +61,7 @@ class Callers:
         self._uncommitted_keys: dict[str, str] = {}
         self._with_mail: set[Caller] = set()
         self._held_check = 0.0
+        self._recent = RecentText()
 
     def join(self, link: Link) -> Caller:
         caller = Caller(link)
@@ -86,6 +88,8 @@ class Callers:
             elif isinstance(message, Wait):
                 if message.follow:
                     self._following.setdefault(message.run, []).append((caller, message.ticket))
+                    for progress in self._recent.of(message.run):
+                        self.post(caller, Followed(message.ticket, progress))
                 self._wait((caller, message.ticket), message.run, is_new=False)
             elif isinstance(message, Abandon):
                 run_id = self._forget((caller, message.ticket))
@@ -271,7 +275,9 @@ class Callers:
     def pass_on(self, message: Progress | Printed) -> None:
         if isinstance(message, Progress):
             run = self._engine.runs.get(message.run)
-            self._show((run and run.header.root) or message.run, message)
+            root, step = (run.header.root or run.id, run.steps.get(message.step)) if run else (message.run, None)
+            self._recent.add(root, message, step.attempt if step else 0)
+            self._show(root, message)
             return
         listeners = [
             caller for caller in self.all if caller.wants_prints and caller.link.backlog() < _SLOW_READER_BYTES

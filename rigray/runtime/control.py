@@ -15,7 +15,7 @@ from msgspec.structs import replace
 
 from rigray.core.records import Question, Reopened, Spent
 from rigray.core.state import CODE, RUNNING
-from rigray.errors import BadInput, NotFound, RigrayError, StoreError
+from rigray.errors import BadInput, Failure, NotFound, RigrayError, StoreError
 from rigray.journal import history
 from rigray.journal.writer import Superseded
 from rigray.runtime import status
@@ -64,6 +64,10 @@ class Control:
             raise
         except RigrayError as error:
             reply = Reply(request.ticket, None, scheduler.scrubber.failure(error.to_failure()))
+        except Exception as error:  # answered first, or its caller would ask the reloaded scheduler again, for ever
+            failure = Failure("internal_error", f"{request.method} failed inside rigray: {error!r}")
+            caller.link.send([Reply(request.ticket, None, scheduler.scrubber.failure(failure))])
+            raise
         scheduler.callers.post(caller, reply)
         scheduler.stir()
 

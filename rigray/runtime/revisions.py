@@ -120,7 +120,7 @@ class Revisions:
             scheduler.tick()
             scheduler.add_secrets(package.secrets)
             if applied.changed or change.restores:
-                withdrawn = _withdrawals(self._catalog.current, revision, withdraw) if self._catalog.number else {}
+                withdrawn = withdrawals(self._catalog.current, revision, withdraw) if self._catalog.number else {}
                 change = replace(change, number=self._catalog.number + 1, time=time.time(), withdrawn=withdrawn)
                 self._journal.add_revision(change, revision, package.bundles)
                 self._changes.append(change)
@@ -139,7 +139,7 @@ def _same(one: Revision, other: Revision) -> bool:
     return one.graph == other.graph and not changes.changed_parts(one, other)
 
 
-def _withdrawals(old: Revision, new: Revision, nodes: Collection[str]) -> dict[str, str]:
+def withdrawals(old: Revision, new: Revision, nodes: Collection[str]) -> dict[str, str]:
     """Map the versions that may start no more steps to their replacements: aborted candidates, and those of `nodes`."""
     stable = {new.versions[node.version].node: new.versions[node.version] for node in new.all_nodes()}
     candidates = {node.candidate.version for node in old.all_nodes() if node.candidate and not node.candidate.shadow}

@@ -76,6 +76,8 @@ class Rollouts(Extension):
             self._unsaved[salt] = trial
             if salt not in self._acting and (verdict := self._trials.verdict(trial)):
                 self._acting.add(salt)
+                if verdict == "abort":
+                    self._engine.catalog.condemned.add(salt)
                 self._scheduler.spawn(self._act(trial, verdict))
 
     async def shutting_down(self) -> None:
@@ -96,6 +98,7 @@ class Rollouts(Extension):
             log.warning("the rollout of %s cannot go on yet: %s", trial.node, error)
             await asyncio.sleep(10)
         self._acting.discard(salt)
+        self._engine.catalog.condemned.discard(salt)
 
     def on_rollout(self, node: str, id: str | None = None) -> RolloutReport:
         """Report on a node's latest canary or shadow, or on the one with this id."""

@@ -104,7 +104,7 @@ async def listen(host: str, secret: str, accept: Callable[[Link], None]) -> tupl
 async def connect(endpoint: Endpoint, connected: Callable[[Link], None]) -> None:
     """Open a link and hand it over before anything arrives on it. Raises `OSError`."""
     try:
-        await picows.ws_connect(
+        _, listener = await picows.ws_connect(
             lambda: _Listener(connected),
             endpoint.url,
             ssl_context=_tls(ssl.PROTOCOL_TLS_CLIENT) if endpoint.url.startswith("wss") else None,
@@ -116,3 +116,5 @@ async def connect(endpoint: Endpoint, connected: Callable[[Link], None]) -> None
         raise ConnectionError(f"{endpoint.url} refused the connection: {error}") from None
     except KeyError as error:
         raise ConnectionError(f"{endpoint.url} uses TLS, and {error} is not set") from None
+    if listener is None:  # picows reports a peer that hung up before the handshake as a success
+        raise ConnectionResetError(f"{endpoint.url} hung up")

@@ -69,6 +69,8 @@ def load_bundle(
             f"{bundle.target} was pickled under Python {bundle.python}, and this is {PYTHON}. "
             "Use that version, or move the code into a module."
         )
+    for path, numbered in () if shared_process else bundle.lines.items():
+        linecache.cache[path] = (0, None, [numbered.get(n + 1, "\n") for n in range(max(numbered))], path)
     with _lock:
         present = [name for name in bundle.modules if name in sys.modules]
         stale = not all(_is_current(sys.modules[name], bundle.modules[name], bundle.paths[name]) for name in present)

@@ -8,7 +8,7 @@ from pydantic import AfterValidator, AliasChoices, BeforeValidator, Field, model
 
 from rigray.spec.events import Events
 from rigray.spec.federation import Exports
-from rigray.spec.fields import Count, Duration, Flag, Identifier, Number, Positive, Rate, Schema, Spec, Text
+from rigray.spec.fields import Count, Duration, Flag, Identifier, Number, Positive, Rate, Schema, ServedPath, Spec, Text
 from rigray.spec.models import ModelSpec
 from rigray.spec.nodes import Options
 
@@ -94,7 +94,7 @@ class Quota(Spec):
 class Api(Spec):
     """How the topology is published over HTTP."""
 
-    path: Annotated[str, Field(pattern=r"^(/[\w.~-]+)+/?$")]
+    path: ServedPath
     method: Literal["POST", "PUT"] = "POST"
     input: Schema | None = None
     output: Identifier | None = None

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import functools
-import threading
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, NoReturn
 
 import jinja2
@@ -15,11 +14,8 @@ from jinja2.sandbox import ImmutableSandboxedEnvironment
 from jinja2.utils import Namespace
 
 from rigray.errors import StepError, suggest
+from rigray.spec import allowance
 from rigray.spec.values import MAX_VALUE_BYTES, Value, as_text, decode, encode
-
-MAX_LOOP_TURNS = 1_000_000
-_MAX_NUMBER_BITS = 100_000
-_work = threading.local()
 
 
 class BadExpression(ValueError):
@@ -33,7 +29,7 @@ class _Missing(jinja2.StrictUndefined):
 
 
 class _Sandbox(ImmutableSandboxedEnvironment):
-    intercepted_binops = frozenset({"*", "**"})
+    intercepted_binops = frozenset({"*", "**", "+", "%"})
 
     def getattr(self, obj: Any, attribute: str) -> Any:
         if isinstance(obj, LoopContext | Namespace):
@@ -51,31 +47,17 @@ class _Sandbox(ImmutableSandboxedEnvironment):
             return _Missing(f'there is no field "{argument}".{suggest(argument, map(str, obj))}')
         return _Missing(f'there is no field "{argument}" in {as_text(obj)[:60]!r}, which is {_kind(obj)}')
 
+    def call(self, context: Any, function: Any, /, *args: Any, **kwargs: Any) -> Any:
+        allowance.spend(10)
+        return super().call(context, function, *args, **kwargs)
+
     def call_binop(self, context: Any, operator: str, left: Any, right: Any) -> Any:
-        if isinstance(left, int) and isinstance(right, int):
-            bits = left.bit_length() * right if operator == "**" else left.bit_length() + right.bit_length()
-            if bits > _MAX_NUMBER_BITS:
-                raise OverflowError("the number is too large")
-        for sequence, times in ((left, right), (right, left)):
-            if isinstance(sequence, str | list | tuple) and isinstance(times, int):
-                _spend(len(sequence) * max(times, 0) // 16)
+        allowance.pay_for_operator(operator, left, right)
         return super().call_binop(context, operator, left, right)
 
 
 def _kind(data: object) -> str:
     return {str: "text", list: "a list", bool: "a boolean"}.get(type(data), "a number")
-
-
-def _spend(turns: int) -> None:
-    _work.turns += turns
-    if _work.turns > MAX_LOOP_TURNS:
-        raise OverflowError(f"it takes more than {MAX_LOOP_TURNS:,} turns of work; do this in a function node")
-
-
-def _counted(items: Iterable[Any] | None) -> Iterator[Any]:
-    for item in () if items is None else items:
-        _spend(1)
-        yield item
 
 
 def _refuse(undefined: jinja2.Undefined) -> NoReturn:
@@ -99,6 +81,10 @@ def _plain(data: Any) -> Any:
     return [_plain(part) for part in data]
 
 
+def _printed(data: Any) -> str:
+    return str(allowance.pay(as_text(_plain(data))))
+
+
 def _to_json(data: Any, indent: int = 0) -> str:
     return msgspec.json.format(encode(_plain(data)), indent=min(indent, 16)).decode()
 
@@ -107,7 +93,7 @@ def _to_json(data: Any, indent: int = 0) -> str:
 def _environment() -> _Sandbox:
     environment = _Sandbox(
         undefined=_Missing,
-        finalize=lambda data: as_text(_plain(data)),
+        finalize=_printed,
         trim_blocks=True,
         lstrip_blocks=True,
         keep_trailing_newline=True,
@@ -117,8 +103,9 @@ def _environment() -> _Sandbox:
         optimized=False,
     )
     environment.globals = {"range": environment.globals["range"], "namespace": Namespace, "null": None}
-    environment.filters.update(tojson=_to_json, _counted=_counted)
+    environment.filters.update(tojson=_to_json)
     del environment.filters["random"]  # a value is the same after a restart
+    allowance.meter(environment)
     return environment
 
 
@@ -180,11 +167,10 @@ class Expression:
         try:
             tree = environment.parse(f"{{{{ {source} }}}}" if bare else source)
             self.reads = _names_read(tree)
+            tree = allowance.Metered().visit(tree)
             whole = None if text else _whole_expression(tree)
             if bare and whole is None:
                 raise BadExpression("a condition is one expression")
-            for loop in list(tree.find_all(ast.For)):
-                loop.iter = ast.Filter(loop.iter, "_counted", [], [], None, None, lineno=loop.lineno)
             if whole is not None:
                 tree = ast.Template([ast.Assign(ast.Name("result", "store"), whole, lineno=1)], lineno=1)
             self._template = environment.from_string(tree.set_environment(environment))  # type: ignore[arg-type]
@@ -196,7 +182,7 @@ class Expression:
         self._typed = whole is not None
 
     def __call__(self, scope: Mapping[str, Any]) -> Any:
-        _work.turns = 0
+        allowance.begin()
         try:
             context = self._template.new_context({**_environment().globals, **scope}, shared=True)
             parts, size = [], 0

@@ -13,6 +13,17 @@ from pydantic.json_schema import WithJsonSchema
 from rigray.spec.schemas import expand_schema
 from rigray.spec.units import parse_duration, parse_rate
 
+SERVERS_OWN = ("v1", "healthz", "readyz", "openapi.json", "metrics", "workbench")
+
+
+def _free_path(path: str) -> str:
+    if path.split("/")[1] in SERVERS_OWN:
+        raise ValueError(f"the path {path} is the server's own. Use another, such as /api/ask or /hooks/orders")
+    return path
+
+
+ServedPath = Annotated[str, Field(pattern=r"^(/[\w.~-]+)+/?$"), AfterValidator(_free_path)]
+
 
 class Spec(BaseModel):
     """A part of a topology as its author writes it. Unknown keys are errors, and camelCase is accepted."""

@@ -14,6 +14,7 @@ SPOKE, CHILD, ASK, ONCE, PERMIT = "spoke", "child", "ask", "once", "permit"
 WAIT, WAKE = "wait", "wake"  # around a wait that the scheduler knows nothing about
 BUDGET = "budget"  # asks what is left of it
 MODEL, TOOL = "model", "tool"
+STUCK = "stuck"  # a note that a step has left a blocked thread behind
 STOPPED = Failure("stopped", "the attempt was stopped")
 
 
@@ -57,6 +58,7 @@ class Work(Message):
     trace: str | None = None
     rehearsal: bool = False
     """Set for a shadow's copy of a step, which may make no `once` call."""
+    root: str | None = None
 
 
 class Stop(Message):

@@ -23,6 +23,8 @@ class Bundle(Frozen, frozen=True, kw_only=True):
     paths: dict[str, str] = {}
     pickle: bytes | None = None
     python: str | None = None
+    lines: dict[str, dict[int, str]] = {}
+    """For tracebacks, the source of the pickled functions, by file and line."""
 
 
 class Version(Frozen, frozen=True, kw_only=True):

@@ -66,13 +66,13 @@ def _is_full(given: dict[str, Any]) -> bool:
 
 
 class SchemaCheck:
-    """A compiled schema. It never fetches a remote `$ref`."""
+    """A compiled schema. It never fetches a remote `$ref`. With a `mask`, its messages quote no part of a value."""
 
-    def __init__(self, schema: dict[str, Any]) -> None:
+    def __init__(self, schema: dict[str, Any], *, mask: str | None = None) -> None:
         import jsonschema_rs
 
         try:
-            self._validator = jsonschema_rs.validator_for(schema, retriever=_refuse_remote)
+            self._validator = jsonschema_rs.validator_for(schema, retriever=_refuse_remote, mask=mask)
         except (ValueError, jsonschema_rs.ReferencingError) as error:
             raise ValueError(f"not a valid JSON Schema: {str(error).splitlines()[0]}") from None
 

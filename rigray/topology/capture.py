@@ -4,26 +4,22 @@ from __future__ import annotations
 
 import importlib
 import inspect
-import io
 import pkgutil
 import sys
 import traceback
 from collections.abc import Sequence
 from pathlib import Path
-from types import ModuleType
 from typing import Any
 
-import cloudpickle
 import pydantic
 
 from rigray.errors import BadInput, suggest
-from rigray.spec import bundles, secrets
+from rigray.spec import bundles
 from rigray.spec.callables import OPTIONS_ATTRIBUTE, Signature, read_signature
 from rigray.spec.revision import Bundle
 from rigray.spec.values import digest
+from rigray.topology.pickles import from_pickle
 from rigray.topology.sources import Sources
-
-MAX_PICKLE_BYTES = 64 * 2**20
 
 
 def importable_name(target: Any) -> str | None:
@@ -45,7 +41,7 @@ def capture(given: Any, folders: Sequence[Path], *, inspect_it: bool = True) -> 
     name = given if isinstance(given, str) else importable_name(given)
     if name is None and not callable(given):
         raise BadInput(f"{given!r:.60} is not a function, a class or module:name")
-    key, bundle = _from_source(name, folders if given is name else []) if name else _from_pickle(given)
+    key, bundle = _from_source(name, folders if given is name else []) if name else from_pickle(given)
     target = given
     if given is name:
         try:
@@ -99,78 +95,6 @@ def _import(key: str, bundle: Bundle) -> Any:
         ]
         where = f" ({frames[-1].filename}:{frames[-1].lineno})" if frames else ""
         raise BadInput(f'importing "{module}" raised {type(error).__name__}: {error}{where}') from None
-
-
-class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
-    """Notes the modules that a pickle needs, and keeps rigray's own objects out of it."""
-
-    def __init__(self, file: io.BytesIO) -> None:
-        super().__init__(file)
-        self.modules: set[str] = set()
-        self.accidents: set[str] = set()
-        """Text in the pickle that differs from one process to the next."""
-
-    def reducer_override(self, obj: Any) -> Any:
-        if isinstance(obj, ModuleType):
-            self.modules.add(obj.__name__)
-        elif inspect.isclass(obj) or inspect.isfunction(obj):
-            self.modules.add(obj.__module__ or "")
-            if obj.__name__ in sys.modules["rigray"].__all__ and (obj.__module__ or "").startswith("rigray."):
-                return pkgutil.resolve_name, (f"rigray:{obj.__name__}",)  # its public name is the one that lasts
-        elif type(obj).__module__.startswith("rigray.") and not isinstance(obj, BaseException):
-            raise TypeError(f"cannot pickle rigray's own {type(obj).__name__}; use the ctx parameter instead")
-        reduced = super().reducer_override(obj)
-        if inspect.isclass(obj) and reduced is not NotImplemented:
-            tracking_ids = [part for part in reduced[1] if isinstance(part, str) and len(part) == 32 and part.isalnum()]
-            self.accidents.update([str(id(obj)), *tracking_ids])
-        return reduced
-
-
-def _from_pickle(target: Any) -> tuple[str, Bundle]:
-    name = getattr(target, "__qualname__", type(target).__qualname__)
-    file = io.BytesIO()
-    pickler = _Pickler(file)
-    try:
-        pickler.dump((target, read_signature(target).hints))
-    except BadInput:
-        raise
-    except Exception as error:
-        raise BadInput(
-            f"{name} cannot be sent to an actor{_culprit(target)}: {error}. "
-            "Make such things in the __init__ of a class, or in a module of their own"
-        ) from None
-    pickled = file.getvalue()
-    if len(pickled) > MAX_PICKLE_BYTES:
-        raise BadInput(f"{name} has captured {len(pickled) // 2**20} MiB of data. Load it in the __init__ of a class")
-    for variable, value in secrets.in_environment().items():
-        if value.encode(errors="replace") in pickled:
-            raise BadInput(
-                f"{name} has captured the value of {variable}, which would be stored with it. "
-                "Read the variable inside the function, or in the __init__ of a class"
-            )
-    sources = Sources([])
-    sources.add(pickler.modules)
-    steady = pickled
-    for accident in pickler.accidents:
-        steady = steady.replace(accident.encode(), b"")
-    label = f"{getattr(target, '__module__', '__main__')}:{name}"
-    bundle = Bundle(target=label, modules=sources.modules, paths=sources.paths, pickle=pickled, python=bundles.PYTHON)
-    return digest([digest(steady), sources.modules, bundles.PYTHON]), bundle
-
-
-def _culprit(target: Any) -> str:
-    """Name the captured variable that cannot be pickled."""
-    if inspect.isfunction(target):
-        found = inspect.getclosurevars(target)
-        captured = {**found.globals, **found.nonlocals}
-    else:
-        captured = getattr(target, "__dict__", {})
-    for name, value in captured.items():
-        try:
-            _Pickler(io.BytesIO()).dump(value)
-        except Exception:
-            return "" if name.startswith("__") else f', because it has captured "{name}"'
-    return ""
 
 
 def _describe(target: Any, signature: Signature) -> dict[str, Any]:

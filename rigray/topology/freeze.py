@@ -120,7 +120,7 @@ class _Freezer:
             runner=spec.runner,
             config=config,
             uses=node.uses,
-            code=tuple(sorted(set(code_digests([config, node.uses])))),
+            code=tuple(sorted(set(_code_digests(config, node.uses)))),
             reads=tuple(sorted(reads | set(spec.also_reads()) | ({"value"} if spec.takes_value else set()))),
             effect=spec.effect or spec.default_effect(node.uses),
             timeout_s=spec.timeout,
@@ -159,9 +159,7 @@ def _limits(spec: NodeSpec, max_pool: int | None) -> Limits:
     )
 
 
-def code_digests(data: Any) -> Iterator[str]:
-    if isinstance(data, dict) and isinstance(data.get("code"), dict) and "call" in data:
-        yield data["code"]["digest"]
-    elif isinstance(data, dict | list):
-        for part in data.values() if isinstance(data, dict) else data:
-            yield from code_digests(part)
+def _code_digests(config: dict[str, Any], uses: dict[str, dict[str, Any]]) -> Iterator[str]:
+    for keys in (config, *(entry for section in uses.values() for entry in section.values())):
+        if "call" in keys and keys.get("code"):
+            yield keys["code"]["digest"]

@@ -17,6 +17,7 @@ from rigray.topology import documents
 from rigray.topology.capture import capture
 from rigray.topology.edits import CANDIDATE, LIMIT_KEYS
 from rigray.topology.graph import TopologyGraph
+from rigray.topology.prerequisites import check_prerequisites
 from rigray.topology.problems import KeyPath, Problems, snake
 from rigray.topology.structure import Structure, check_structure
 from rigray.topology.uses import MODEL_VARIABLES, resolve_uses
@@ -111,6 +112,7 @@ class _Resolver:
         self._freeze_environment(resolved)
         resolved.structure = check_structure(resolved, problems)
         resolve_uses(resolved, problems, strict=self._variables.strict)
+        check_prerequisites(resolved, problems)
         if settings.events:
             entries = [edge.target for edge in resolved.structure.edges if edge.source == START]
             for path, message in settings.events.problems(entries, settings.api.path if settings.api else None):

@@ -25,6 +25,11 @@ def resolve_uses(resolved: Resolved, problems: Problems, *, strict: bool) -> Non
                     _Finder(resolved, version, problems, strict).add(section, names)
             for key, message in version.spec.check_uses(version.uses):
                 problems.add((*version.path, key), f'node "{version.spec.id}" {message}')
+    if (budget := resolved.settings.budget) and budget.cost is not None:
+        used = [version.uses.get("models", {}) for node in resolved.nodes.values() for version in node.versions()]
+        for name in sorted({name for models in used for name, model in models.items() if not model["price"]}):
+            remedy = "Give it a price under models, such as {input: 0.15, output: 0.6}"
+            problems.add(("budget", "cost"), f'the cost budget cannot count model "{name}". {remedy}')
 
 
 def _spokes(resolved: Resolved, hub: str) -> dict[str, Any]:
@@ -59,6 +64,8 @@ class _Finder:
             for member, spec in self._find(section, name, required=required).items():
                 if member not in found and spec is not None:
                     found[member] = spec.model_dump(mode="json")
+                    if section == "models" and member not in (entries := self._sections[section]) and len(entries) == 1:
+                        found[member]["entry"] = next(iter(entries))  # its rate limits go by that name
                     for other_section, others in spec.needs().items():
                         self.add(other_section, others)
 

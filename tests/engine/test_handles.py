@@ -151,3 +151,13 @@ def test_code_that_has_captured_a_credential_is_refused(local, monkeypatch):
     monkeypatch.setenv("SHOP_TOKEN", secret := "sk-" + "9f3b7c" * 4)
     with pytest.raises(rigray.InvalidTopology, match="captured the value of SHOP_TOKEN"):
         local(TopologyGraph("secret").add_node("leak", lambda x: secret))
+
+
+def test_a_reader_that_comes_late_gets_the_last_attempt_s_text(local):
+    async def talk(x, ctx):
+        ctx.stream("try "), ctx.stream(str(ctx.attempt))
+        assert ctx.attempt == 2
+
+    run = local(TopologyGraph.chain("talks", talk, execution={"retries": 1, "retry_delay": 0})).submit()
+    run.result(30)
+    assert [update.text for update in run.stream()] == ["try ", "2"]

@@ -3,8 +3,11 @@
 from __future__ import annotations
 
 import argparse
-from typing import TYPE_CHECKING
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
 
+import rigray
+from rigray.cli.live import server_url
 from rigray.cli.options import (
     Commands,
     add_command,
@@ -36,8 +39,12 @@ def runs(arguments: argparse.Namespace) -> None:
     """List runs, newest first."""
     from rigray.journal.history import list_runs
 
-    with open_store(arguments, arguments.before) as journal:
-        found = list_runs(journal, arguments.status, arguments.limit, arguments.before)
+    if url := server_url(arguments):
+        with rigray.connect(url) as app:
+            found = app.runs(arguments.status, limit=arguments.limit, before=arguments.before)
+    else:
+        with open_store(arguments, arguments.before) as journal:
+            found = list_runs(journal, arguments.status, arguments.limit, arguments.before)
     if arguments.json:
         print_json(found)
         return
@@ -59,9 +66,13 @@ def show(arguments: argparse.Namespace) -> None:
     """Print one run: its steps in order, and its output, its error or what it waits for."""
     from rigray.journal.history import run_detail
 
-    with open_store(arguments, arguments.run) as journal:
-        detail = run_detail(journal, arguments.run)
-        questions = journal.questions("root = ?", [arguments.run])
+    questions: Sequence[Any]
+    if url := server_url(arguments):
+        with rigray.connect(url) as app:
+            detail, questions = app.get_run(arguments.run).detail(), app.pending(arguments.run)
+    else:
+        with open_store(arguments, arguments.run) as journal:
+            detail, questions = run_detail(journal, arguments.run), journal.questions("root = ?", [arguments.run])
     if arguments.json:
         print_json(detail)
         return

@@ -1,0 +1,92 @@
+"""`rigray run`, `validate`, `runs` and `show`, as a user types them."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.support import cli, wait_until
+
+NODES = """
+import pathlib, time
+
+def invert(x: float) -> float:
+    print("inverting", x)
+    if x < 0:
+        pathlib.Path("started").touch()
+        time.sleep(0.2)
+    return 1 / x
+"""
+LOCAL = ("--host", "local")
+
+
+@pytest.fixture(autouse=True)
+def _files():
+    Path("nodes.py").write_text(NODES)
+    Path("flow.yaml").write_text("nodes:\n  - {id: invert, call: 'nodes:invert'}\n")
+
+
+def test_on_ray_stdout_holds_only_the_output_and_stderr_only_what_nodes_print():
+    done = cli("run", "flow.yaml", "--input", "4")
+    assert (done.returncode, done.stdout, done.stderr) == (0, "0.25\n", "inverting 4.0\n")
+
+
+def test_a_failing_node_gives_its_id_and_the_user_s_traceback_and_the_run_can_be_looked_up():
+    done = cli("run", "flow.yaml", "--input", "0", *LOCAL)
+    assert (done.returncode, done.stdout) == (1, "")
+    assert all(words in done.stderr for words in ('node "invert" failed', 'nodes.py", line 9', "return 1 / x"))
+    assert "rigray/" not in done.stderr
+    [run] = json.loads(cli("runs", "--json").stdout)
+    assert run["id"] in cli("runs", "--status", "failed").stdout
+    assert "ZeroDivisionError" in cli("show", run["id"]).stdout
+    assert json.loads(cli("show", run["id"], "--json").stdout)["steps"][0]["input"] == 0
+
+
+def test_a_bad_line_in_a_batch_is_named_and_loses_no_other():
+    Path("in.jsonl").write_bytes(b"\xef\xbb\xbf1\r\n\r\n{oops\r\n0\r\n4")
+    done = cli("run", "flow.yaml", "--inputs", "in.jsonl", *LOCAL, env={**os.environ, "LC_ALL": "C"})
+    first, broken, failed, last = map(json.loads, done.stdout.splitlines())
+    assert (first, broken["error"]["line"], failed["error"]["node"], last) == (1, 3, "invert", 0.25)
+    assert (done.returncode, "in.jsonl:3" in done.stderr, "in.jsonl:4" in done.stderr) == (2, True, True)
+
+
+def test_ctrl_c_cancels_the_runs():
+    Path("in.jsonl").write_text("-1\n" * 5000)
+    command = [sys.executable, "-m", "rigray", "run", "flow.yaml", "--inputs", "in.jsonl", *LOCAL]
+    with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True) as process:
+        wait_until(Path("started").exists)
+        process.send_signal(signal.SIGINT)
+        assert "Traceback" not in process.communicate(timeout=60)[1]
+    assert process.returncode == 130
+    assert {run["status"] for run in json.loads(cli("runs", "--json").stdout)} == {"cancelled"}
+
+
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [
+        (["run", "gone.yaml"], "cannot read"),
+        (["run", "flow.yaml", "--input", "{'a': 1}"], "--input"),
+        (["run", "flow.yaml", "--inputs", "gone.jsonl"], "gone.jsonl"),
+        (["run", "flow.yaml", "--store", "nodes.py", *LOCAL], "nodes.py"),
+        (["validate", "nodes.py"], "nodes.py:"),
+        (["show", "nothing"], "no store"),
+        (["status"], "no deployment is running"),
+    ],
+)
+def test_bad_input_gives_status_2_and_no_traceback(arguments, words):
+    done = cli(*arguments)
+    assert (done.returncode, done.stdout) == (2, "")
+    assert words in done.stderr
+    assert "Traceback" not in done.stderr
+    assert Path("nodes.py").read_text() == NODES
+
+
+@pytest.mark.parametrize("arguments", [["--help"], ["validate", "flow.yaml"], ["schema"]])
+def test_looking_at_files_imports_no_ray_and_no_openai(arguments):
+    done = cli(*arguments, env={**os.environ, "PYTHONPROFILEIMPORTTIME": "1"})
+    imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
+    assert (done.returncode, "rigray.errors" in imported, imported & {"ray", "openai"}) == (0, True, set())
