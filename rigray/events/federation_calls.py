@@ -167,7 +167,7 @@ class _ThroughBroker:
     async def result(self, request: Request) -> Reply:
         self._listener = self._listener or asyncio.create_task(self._listen())
         await self._listening.wait()
-        reply = self._awaited[request.key, request.attempt] = asyncio.get_running_loop().create_future()
+        reply = self._awaited[request.key, request.attempt] = asyncio.Future[Reply]()
         request, pause_s = replace(request, reply_to=self._broker.topic), _FIRST_REPEAT_S
         try:
             while not reply.done():

@@ -44,7 +44,7 @@ class _Handoff:
         schema = {key: part for key, part in (schema or _ANY_VALUE).items() if not key.startswith("x-")}
         self.is_wrapped = "properties" not in schema
         if self.is_wrapped:
-            shared = {key: schema.pop(key) for key in ("$defs", "definitions") if key in schema}
+            shared: dict[str, Any] = {key: schema.pop(key) for key in ("$defs", "definitions") if key in schema}
             schema = {"type": "object", "properties": {"input": schema}, "required": ["input"], **shared}
         self.schema = closed(schema)
         self.check = SchemaCheck(self.schema)

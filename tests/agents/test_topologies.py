@@ -1,3 +1,4 @@
+import contextlib
 import json
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -58,7 +59,7 @@ def test_the_inventory_monitor_orders_only_on_what_the_stock_service_says(local,
     assert warehouse.requests == [query, order, query, query]
 
 
-def test_the_research_hub_runs_with_a_second_deployment_as_its_spoke(deploy, model, tmp_path):
+def test_the_research_hub_runs_with_a_second_deployment_as_its_spoke(on_ray, model, tmp_path):
     def answer(request):
         if request.schema:
             return {"ok": "revised" in request.prompt, "objections": "name the source"}
@@ -73,8 +74,10 @@ def test_the_research_hub_runs_with_a_second_deployment_as_its_spoke(deploy, mod
     (tmp_path / "handbook.md").write_text("Invoices are payable within 30 days.")
     added = cli("memory", "add", ROOT / "topologies/research_hub.yaml", "handbook.md")
     assert added.returncode == 0, added.stderr
-    billing = deploy(ROOT / "topologies/billing_desk.yaml")
-    output = deploy(ROOT / "topologies/research_hub.yaml").run({"question": "When are invoices sent?"})
+    (tmp_path / "theirs").mkdir()
+    with contextlib.chdir(tmp_path / "theirs"):
+        billing = on_ray(ROOT / "topologies/billing_desk.yaml")
+    output = on_ray(ROOT / "topologies/research_hub.yaml").run({"question": "When are invoices sent?"})
     passages, summary, theirs = output.removeprefix("revised: ").split(" | ")
     assert output.startswith("revised: ")
     assert "payable within 30 days" in passages

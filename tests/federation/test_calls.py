@@ -8,6 +8,7 @@ import sys
 import pytest
 
 import rigray
+from rigray.client.runs import output_of, submission
 from rigray.events.brokers import open_broker
 from rigray.testing import ScriptedServer
 from tests.events.broker_servers import (  # noqa: F401
@@ -91,6 +92,30 @@ def test_a_call_ends_at_its_deadline_and_never_starts_later(local, start_callee,
     app.swap("ask", patch={"deadline": "1m"})
     app.run(2)
     assert tally.marks() == ["began 2", "ended 2"]
+
+
+def test_the_deadline_cancels_the_peers_run_and_a_reopened_caller_reopens_it(local, start_callee, via, tally):
+    peer, app = start_callee(via), local(caller(via, deadline="2s"))
+    with pytest.raises(rigray.RunFailed, match="deadline"):
+        app.map([100], key="job")
+    wait_until(lambda: statuses(peer) == ["cancelled"])
+    tally.open()
+    app.swap("ask", patch={"deadline": "1m"}, withdraw=True)
+    assert app.map([100], key="job")[0]["twice"] == 200
+    assert statuses(peer) == ["succeeded"]
+
+
+def test_the_trace_goes_with_the_call(local, via):
+    def trace_of(ctx: rigray.Context):
+        return ctx.trace
+
+    theirs = rigray.TopologyGraph("callee", exports={"via": via})
+    theirs.add_node("trace", trace_of)
+    local(theirs).serve(port=0)
+    connection = local(caller(via))._connection
+    submit = submission(connection, None, wait=True)
+    submit.trace = f"00-{'a1' * 16}-{'b2' * 8}-01"
+    assert "a1" * 16 in output_of(connection.ask(submit))
 
 
 def test_cancelling_the_caller_cancels_the_peers_run(local, start_callee, via, tally):
@@ -213,13 +238,6 @@ def test_a_wrong_node_is_refused(local, keys, message):
     graph.add_node("ask", type="topology", **keys)
     with pytest.raises(rigray.RigrayError, match=message):
         local(graph)
-
-
-def test_an_actor_finds_its_peer_in_the_same_ray(on_ray, tally, tmp_path):
-    (tmp_path / "theirs").mkdir()
-    with contextlib.chdir(tmp_path / "theirs"):
-        on_ray(callee(tally))
-    assert on_ray(caller(deadline="60s")).run(4)["twice"] == 8
 
 
 def test_two_rays_federate_through_redis_while_both_are_swapped_and_one_is_killed(

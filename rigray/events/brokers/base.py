@@ -146,10 +146,11 @@ class Broker(ABC):
 
     @contextlib.asynccontextmanager
     async def _reaching(self, wait_s: float = 0.0) -> AsyncIterator[None]:
+        outages: tuple[type[BaseException], ...] = (OSError, *self.errors)
         try:
             async with asyncio.timeout(_PATIENCE_S + wait_s):
                 yield
-        except (OSError, *self.errors) as error:
+        except outages as error:
             place = self._url.partition("://")[2].rpartition("@")[2].partition("?")[0]
             raise Unavailable(f"the broker at {place} failed: {str(error) or type(error).__name__}") from error
 

@@ -39,8 +39,8 @@ class RabbitBroker(Broker):
         async with self._connecting:
             if self._writer is None or self._writer[1].is_closed:
                 await _disconnect(self._writer)
-                connection = await aio_pika.connect(self._url)
-                self._writer, self._declared = (connection, await connection.channel(on_return_raises=True)), set()
+                opened = await aio_pika.connect(self._url)
+                self._writer, self._declared = (opened, await opened.channel(on_return_raises=True)), set()
             connection, channel = self._writer
             if create and topic not in self._declared:
                 await (await _find_queue(connection, topic)).channel.close()
