@@ -58,7 +58,9 @@ class _Server:
                 await self.close()
                 why = f"no answer within {timeout_s:g} s" if isinstance(error, TimeoutError) else _innermost(error)
                 said = self._stderr.decode(errors="replace").strip()
-                message = f"its MCP server cannot be reached: {why}" + (f". It printed: {said}" if said else "")
+                command = self._settings["command"]
+                what = f"{command} did not start" if command else "cannot be reached"
+                message = f"its MCP server {what}: {why}" + (f". It printed: {said}" if said else "")
                 raise Fault(message, faults.UNAVAILABLE, "refused") from None
 
     async def _list(self) -> None:

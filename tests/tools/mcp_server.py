@@ -30,6 +30,12 @@ async def act(how: str) -> dict[str, int]:
     return {"pid": os.getpid()}
 
 
+@server.tool(structured_output=False)
+def say(text: str) -> str:
+    """Answer in plain text."""
+    return text
+
+
 def requiring_token(app):
     async def guarded(scope, receive, send):
         if scope["type"] == "http" and (b"authorization", b"Bearer s3cret-token-1") not in scope["headers"]:

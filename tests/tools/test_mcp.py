@@ -48,7 +48,7 @@ def test_the_time_server_describes_its_tools_and_serves_them_from_one_process(lo
     offered, converted, now = app.run({"timezone": "Asia/Tokyo"})
     assert "time" in offered["now"]["description"]
     assert offered["now"]["input_schema"]["required"] == ["timezone"]
-    assert "T21:00" in json.loads(converted)["target"]["datetime"]
+    assert "T21:00" in converted["target"]["datetime"]
     assert datetime.datetime.fromisoformat(now["datetime"]).utcoffset() == datetime.timedelta(hours=9)
     assert failure(app, {"zone": "UTC"}).code == "tool_bad_arguments"
     assert "Nowhere" in str(failure(app, {"timezone": "Nowhere/Land"}))
@@ -74,6 +74,16 @@ def test_a_server_that_dies_leaves_in_doubt_only_the_call_that_it_had(local, tal
     assert type(failure(app, {"how": "die"})) is rigray.OutcomeUnknown
     assert app.run({"how": "well"})["pid"]
     assert tally.marks() == ["refuse", "die", "well"]
+
+
+def test_a_reply_in_text_is_read_as_json_only_if_the_contract_rules_out_text(local, tally):
+    async def step(value, ctx):
+        return [await ctx.tool(name, text=value) for name in ("text", "data")]
+
+    say = on_stdio(tally, tool="say", effect="none")
+    graph = rigray.TopologyGraph("say", tools={"text": say, "data": {**say, "output_schema": {"a": "integer"}}})
+    app = local(graph.add_node("step", step, tools=["text", "data"]))
+    assert (app.run('{"a": 1}'), failure(app, "sorry").code) == (['{"a": 1}', {"a": 1}], "tool_bad_result")
 
 
 def test_a_server_over_http_gets_its_headers_and_a_timeout_ends_only_that_call(local, tally):

@@ -21,7 +21,7 @@ def test_an_installed_plugin_adds_a_node_type_and_a_tool_type(tmp_path):
         database.executescript("CREATE TABLE books AS SELECT 'Emma' title, 'A young woman makes matches.' summary")
     env = {**os.environ, "PYTHONPATH": os.pathsep.join([str(tmp_path / "site"), str(ROOT)])}
 
-    done = cli("run", topology, "--input", '{"title": "Emma"}', env=env)
+    done = cli("run", topology, "--host", "local", "--input", '{"title": "Emma"}', env=env)
     assert json.loads(done.stdout) == "A young woman makes…", done.stderr
     missed = cli("tool", "call", topology, "find_book", "--input", '{"title": "Dune"}', env=env)
     assert (missed.returncode, "does not meet" in missed.stderr) == (1, True)
