@@ -100,3 +100,22 @@ def failure(app, value=None):
     with pytest.raises(rigray.RunFailed) as caught:
         app.run(value)
     return caught.value
+
+
+def step_graph(step, tools, allowed=None, **node):
+    """One function node, which may call all these tools unless only some are `allowed`."""
+    graph = rigray.TopologyGraph("steps", tools=tools)
+    return graph.add_node("step", step, tools=list(tools) if allowed is None else allowed, retry_delay=0, **node)
+
+
+def counting(tally, *errors):
+    """A tool that raises these errors in turn, and then succeeds. A dict stands for a `StepError`."""
+
+    def act(n: int = 0) -> int:
+        tally.add("call")
+        if (made := tally.count("call")) <= len(errors):
+            error = errors[made - 1]
+            raise rigray.StepError("no", **error) if isinstance(error, dict) else error
+        return made
+
+    return act
