@@ -48,6 +48,19 @@ def _transition(given: Any) -> Any:
     return {"to": given} if isinstance(given, str) else given
 
 
+def _plan(given: Any) -> Any:
+    if not isinstance(given, bool | str):
+        raise ValueError("write true, or instructions as text")
+    return given
+
+
+def _verify(given: Any) -> Any:
+    names_node = isinstance(given, dict) and given.keys() == {"node"} and isinstance(given["node"], str)
+    if not (names_node or isinstance(given, bool | str | Verifier)):
+        raise ValueError("write true, the criteria as text, or {node: ID}")
+    return given
+
+
 class AgentSpec(LlmSpec):
     """Lets a model use tools and spokes until it has an answer."""
 
@@ -67,9 +80,9 @@ class AgentSpec(LlmSpec):
     """How many turns in a row may bring no new result."""
     parallel: Flag = True
     """Whether the calls of one turn run at once."""
-    plan: Annotated[Flag | str, Field(union_mode="left_to_right")] = False
+    plan: Annotated[Flag | str, Field(union_mode="left_to_right"), BeforeValidator(_plan)] = False
     """`true`, or instructions for the plan that the model writes first."""
-    verify: Annotated[Flag | str | Verifier, Field(union_mode="left_to_right")] = False
+    verify: Annotated[Flag | str | Verifier, Field(union_mode="left_to_right"), BeforeValidator(_verify)] = False
     """`true`, the criteria by which the model judges its answer, or a node that judges it."""
     transitions: dict[Event, Annotated[Transition, BeforeValidator(_transition, str | Transition)]] = Field(
         default_factory=dict

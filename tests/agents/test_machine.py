@@ -95,6 +95,7 @@ def test_a_node_can_verify(local, model, tally):
         ({"hooks": {"plan": "log"}}, "set plan: true"),
         ({"transitions": {"tool_failed": "converge"}}, '"tool_failed" can lead to plan or execute or fail'),
         ({"transitions": {"rejected": "plan"}}, "set plan: true"),
+        ({"verify": {"nod": "log"}}, r"\A[^\n]*verify: write true, the criteria as text, or \{node: ID\}\Z"),
         ({"max_turns": 1001}, "max_turns"),
     ],
 )
