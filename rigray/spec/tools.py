@@ -26,7 +26,7 @@ from rigray.spec.fields import (
     Text,
 )
 from rigray.spec.messages import TOOL
-from rigray.spec.models import CircuitBreaker
+from rigray.spec.models import OptionalBreaker
 from rigray.spec.nodes import Code, NodeSpec
 from rigray.spec.schemas import SchemaCheck
 from rigray.spec.secrets import references
@@ -138,7 +138,7 @@ class ToolSpec(ServiceSpec):
     retry_delay: Duration = 1.0
     backoff: Annotated[Number, Field(ge=1, le=1000)] = 2.0
     rate_limit: Rate | None = None
-    circuit_breaker: CircuitBreaker | None = None
+    circuit_breaker: OptionalBreaker = None
     """Each actor counts the failures that it has seen."""
     sensitive: list[Text] = Field(default_factory=list)
     """Fields of the arguments or the result, at any depth, whose values are masked wherever they are shown."""

@@ -238,10 +238,9 @@ def test_a_rate_limit_holds_a_call_back_and_cancelling_it_leaves_nothing_in_doub
 
 
 def test_a_circuit_opens_after_failures_in_a_row(local, tally):
-    breaker = {"failures": 2, "cooldown": "1h"}
-    app = local(tool_graph({"call": counting(tally, *[ValueError()] * 9), "circuit_breaker": breaker}))
-    assert [failure(app).code for _ in range(4)] == ["tool_error"] * 2 + ["tool_circuit_open"] * 2
-    assert tally.count("call") == 2
+    app = local(tool_graph({"call": counting(tally, *[ValueError()] * 9), "circuit_breaker": True}))
+    assert [failure(app).code for _ in range(7)] == ["tool_error"] * 5 + ["tool_circuit_open"] * 2
+    assert tally.count("call") == 5
 
 
 def test_a_circuit_closes_when_a_trial_succeeds(local, tally):
