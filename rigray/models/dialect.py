@@ -47,12 +47,13 @@ class Dialect:
             body["tools"] = [{"type": "function", "function": tool} for tool in chat.tools]
             body |= {"tool_choice": chat.tool_choice} if chat.tool_choice else {}
         if chat.format:
+            # Many servers enforce a schema without showing it to the model, and some ignore it.
+            body["messages"] = with_instruction(chat.messages, chat.format.instruction)
             mode = "text" if chat.tools else self.json_mode  # a server that enforces a format lets no tool be called
             if mode == "json_schema":
                 body["response_format"] = {"type": mode, "json_schema": {"name": "reply", "schema": chat.format.sent}}
-            else:
-                body["messages"] = with_instruction(chat.messages, chat.format.instruction)
-                body |= {"response_format": {"type": mode}} if mode == "json_object" else {}
+            elif mode == "json_object":
+                body["response_format"] = {"type": mode}
         return body
 
     def after_refusal(self, body: Mapping[str, Any], reason: str) -> Dialect | None:

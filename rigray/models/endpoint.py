@@ -95,6 +95,8 @@ async def _read_events(response: httpx2.Response, take: Callable[[Any], None]) -
         if (data := event.data.strip()) == "[DONE]":
             return True
         _check_size(size := size + len(data))
+        if event.event == "error":
+            raise failures.from_body(data)
         if data and event.event != "ping":
             take(_decode(data.encode()))
     return False

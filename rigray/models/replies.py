@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import zlib
 from collections.abc import Callable, Collection
 from typing import Any
 
@@ -151,6 +152,8 @@ class ReplyReader:
     def finish(self, *, is_whole: bool, offered: Collection[str] | None = None, salt: str = "") -> Reply:
         """Return the reply, or raise `StepError`. `salt` keeps made-up ids apart from those of other turns."""
         if self._finish_reason in _CUT_OFF:
+            if _is_stuck("".join(self._written)):  # a matter of chance, so a node's own `retries` apply
+                raise StepError("the model repeated itself until the token limit cut it off", "reply_truncated")
             message = "the reply was cut off by the token limit. Raise max_tokens, or ask for less"
             raise StepError(message, "reply_truncated", final=True)
         if self._refusal or self._finish_reason == "content_filter":
@@ -168,6 +171,12 @@ class ReplyReader:
             )
             raise StepError(f"the reply {what}", "empty_reply", transient=True)
         return Reply(text, calls, reasoning="".join(self._reasoning) if calls else "")
+
+
+def _is_stuck(text: str) -> bool:
+    """Prose compresses about threefold, and tables about sixfold."""
+    tail = text[-8000:].encode()
+    return len(tail) >= 2000 and len(tail) > 12 * len(zlib.compress(tail))
 
 
 def read_usage(usage: Any, *earlier: int | None) -> list[int | None]:

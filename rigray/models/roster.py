@@ -52,7 +52,7 @@ class Models:
                 return reply
             correction = [
                 {"role": "assistant", "content": first_part(reply.text, _ECHO_TOKENS)},
-                {"role": "user", "content": f"That reply cannot be used: {problem}.\n{chat.format.instruction}"},
+                {"role": "user", "content": f"That reply cannot be used: {problem}. Give it again, corrected."},
             ]
             # The model has chosen to answer. Without tools, the server can hold it to the format.
             asked = dataclasses.replace(chat, messages=[*chat.messages, *correction], tools=chat.tools and ())

@@ -16,7 +16,7 @@ from rigray.models.model import Meter
 from rigray.models.replies import Reply
 from rigray.models.roster import Models
 from rigray.models.structured import response_format
-from rigray.models.tokens import Message, count_messages, count_tokens, latest_turns, turn_messages
+from rigray.models.tokens import MESSAGE_TOKENS, Message, count_messages, count_tokens, latest_turns, turn_messages
 from rigray.nodes.context import CallNotes, Context
 from rigray.nodes.setup import NodeSetup
 from rigray.spec.messages import MODEL
@@ -124,6 +124,8 @@ async def fit(ctx: Context, question: Question, options: Mapping[str, Any], budg
     if strategy is None:
         return messages
     size, budget = count_messages(messages), budget or token_budget(ctx, options)
+    if (schema := options["response_schema"]) is not None:
+        size += count_tokens(response_format(schema).instruction) + MESSAGE_TOKENS
     if size <= budget:
         return messages
 
@@ -149,7 +151,7 @@ async def answer(ctx: Context, question: Question, options: Mapping[str, Any]) -
         except StepError as error:
             if error.code != "context_overflow" or not options["context_strategy"] or halvings == _HALVINGS:
                 raise
-        budget = min(budget or token_budget(ctx, options), count_messages(question.messages())) // 2
+        budget = max(min(budget or token_budget(ctx, options), count_messages(question.messages())) // 2, 1)
         halvings += 1
 
 

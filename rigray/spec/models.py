@@ -56,6 +56,9 @@ class CircuitBreaker(Spec):
     """How long it stays open before one call may try again."""
 
 
+OptionalBreaker = Annotated[CircuitBreaker | None, BeforeValidator(_switch, bool | CircuitBreaker | None)]
+
+
 class ModelSpec(ServiceSpec):
     """A model at an OpenAI-compatible endpoint."""
 
@@ -79,7 +82,7 @@ class ModelSpec(ServiceSpec):
     """Tokens, such as `30000/min`, over the whole deployment."""
     fallback: Text | None = None
     """The model that is asked when this one is out of reach."""
-    circuit_breaker: Annotated[CircuitBreaker | None, BeforeValidator(_switch, bool | CircuitBreaker | None)] = None
+    circuit_breaker: OptionalBreaker = None
     """On by default for a model that has a fallback."""
 
     @model_validator(mode="before")

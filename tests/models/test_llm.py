@@ -35,7 +35,10 @@ def test_the_request_holds_what_the_node_says_and_nothing_else(server, llm):
             {"role": "system", "content": "You translate into French."},
             {"role": "user", "content": "Hello {{ 7 * 7 }}"},
         ],
-        **{"temperature": 0, "max_tokens": 9, "seed": 1, "top_p": 0.5},
+        "temperature": 0,
+        "max_tokens": 9,
+        "seed": 1,
+        "top_p": 0.5,
     }
 
 
@@ -58,7 +61,7 @@ def test_a_reply_that_breaks_the_schema_is_asked_for_again_with_the_reason(serve
     server.add({"name": "Ada", "age": "old"}, ADA)
     run = llm(response_schema=PERSON).submit("who?")
     assert run.result() == ADA
-    assert [message["role"] for message in server.requests[1].messages] == ["user", "assistant", "user"]
+    assert [message["role"] for message in server.requests[1].messages] == ["system", "user", "assistant", "user"]
     assert 'reply.age: "old" is not of type "integer"' in server.requests[1].prompt
     [call] = model_calls(run)
     assert (call.usage.tokens, call.usage.input_tokens, call.usage.output_tokens) == (30, 20, 10)
@@ -82,10 +85,19 @@ def test_a_schema_that_is_no_object_is_sent_wrapped_and_the_output_is_bare(serve
 
 
 def test_a_reply_cut_off_by_the_token_limit_says_so_and_is_not_repeated(server, llm):
-    server.default = Say('{"name": "Ada", "age": 36}', finish_reason="length")
+    server.default = Say(str([{"name": f"Ada {n**3}", "age": n} for n in range(300)]), finish_reason="length")
     error = failure_of(llm(response_schema=PERSON, retries=3))
     assert (error.code, len(server.requests)) == ("reply_truncated", 1)
     assert "token limit" in str(error)
+
+
+def test_a_model_stuck_in_a_loop_is_asked_again_only_if_the_node_has_retries(server, llm):
+    stuck = Say('{"name": "' + "Ada and " * 500, finish_reason="length")
+    server.add(stuck, stuck, ADA)
+    app = llm(response_schema=PERSON)
+    assert ("repeated itself" in str(failure_of(app)), len(server.requests)) == (True, 1)
+    app.swap("ask", patch={"retries": 1})
+    assert app.run("who?") == ADA
 
 
 def test_a_server_that_refuses_json_schema_gets_a_plainer_mode_which_is_remembered(server, llm):
@@ -244,7 +256,8 @@ def test_ctx_llm_takes_a_type_messages_history_and_image_files(server, llm, tmp_
 
     server.add(ADA)
     assert llm(look).run(str(tmp_path / "ada.png")) == ADA
-    assert server.requests[0].text == "Look.\nHi\nHello\nShow me.\nWho?"
+    assert server.requests[0].text == server.requests[0].messages[0]["content"] + "\nHi\nHello\nShow me.\nWho?"
+    assert server.requests[0].text.startswith("Look.")
     assert (
         server.requests[0].messages[-1]["content"][1]["image_url"]["url"]
         == f"data:image/png;base64,{base64.b64encode(b'PNG').decode()}"

@@ -41,6 +41,7 @@ def test_retry_after_is_read_in_each_of_its_forms():
         (Raw(chunks=[delta(content="half")], drop=True), "model_unavailable"),
         (Raw(chunks=[delta(content="half")], done=False), "model_unavailable"),
         (Raw(chunks=[delta(content="half"), {"error": "out of memory"}]), "model_unavailable"),
+        (Raw(chunks=[delta(content="half"), '{"message": "no"}\nevent: error']), "model_unavailable"),
         (Fault(503), "model_unavailable"),
     ],
 )

@@ -40,7 +40,8 @@ def test_the_first_comparison_that_holds_is_taken_also_after_a_reordering(local)
     app = local(routing(routes=routes, default="e"))
     assert "".join(app.map([101, 100, 15, "15", 0.1, 0, -1, "many", True, "nan"])) == "acbbbdeeee"
     app.apply(routing(routes=dict(reversed(routes.items())), default="e"))
-    assert "".join(app.map([101, 15])) == "cc"
+    app.swap("e", patch={"template": "f"})  # which reads the router back from the store
+    assert "".join(app.map([101, 15, -1])) == "ccf"
 
 
 def test_a_missing_field_or_route_fails_by_name(local):
