@@ -17,6 +17,7 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 import redis
+import uvloop
 from redis.backoff import ConstantBackoff
 from redis.retry import Retry
 
@@ -157,7 +158,7 @@ def main() -> None:
     parser.add_argument("--events", type=int, default=30_000, help="how many go each way in each round")
     parser.add_argument("--rounds", type=int, default=3)
     arguments = parser.parse_args()
-    figures = asyncio.run(compare(arguments.events, arguments.rounds))
+    figures = uvloop.run(compare(arguments.events, arguments.rounds))
     for name, rates in figures.items():
         median, spread = statistics.median(rates), f"({min(rates):,.0f} to {max(rates):,.0f})"
         share = "" if name == API else f"{median / statistics.median(figures[API]):.2f} of the API's rate"

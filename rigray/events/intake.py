@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import asyncio
-import contextlib
 from collections import deque
 from collections.abc import Sequence
 from typing import Any
@@ -98,5 +97,5 @@ class Intake:
                 why = str(error) or "the scheduler does not answer"
                 receipts = [Unavailable(f"the event may not have been accepted: {why}") for _ in batch]
             for (_, future), receipt in zip(batch, receipts, strict=True):
-                with contextlib.suppress(asyncio.InvalidStateError):
+                if not future.done():
                     (future.set_exception if isinstance(receipt, Exception) else future.set_result)(receipt)

@@ -17,7 +17,8 @@ from rigray.spec.values import decode, find_unstorable
 
 MAX_EVENT_BYTES = 16 * 2**20
 MAX_ATTRIBUTE_LENGTH = 1000
-_ATTRIBUTE_HEADER = re.compile(r"ce[-_]|cloudevents[_:]")  # of HTTP, Kafka and AMQP
+_ATTRIBUTE_PREFIXES = ("ce-", "ce_", "cloudevents_", "cloudevents:")  # of HTTP, Kafka and AMQP
+_ATTRIBUTE_HEADER = re.compile("|".join(_ATTRIBUTE_PREFIXES))
 _OTHER_HEADERS = ("content-type", "webhook-id", "idempotency-key")
 _REQUIRED = ("specversion", "id", "source", "type")
 _FEW_BRACKETS = 200
@@ -50,8 +51,8 @@ def telling_headers(headers: Mapping[str, str]) -> dict[str, str]:
     kept = {}
     for given, text in headers.items():
         name = given.lower()
-        if name in _OTHER_HEADERS or (_ATTRIBUTE_HEADER.match(name) and name.isascii()):
-            kept[name] = text.encode(errors="backslashreplace").decode()
+        if name in _OTHER_HEADERS or (name.startswith(_ATTRIBUTE_PREFIXES) and name.isascii()):
+            kept[name] = text if text.isascii() else text.encode(errors="backslashreplace").decode()
     return kept
 
 
@@ -109,7 +110,11 @@ def _data(body: bytes, content_type: str) -> Any:
         return _text(body, content_type)
     if is_text and not isinstance(data, dict | list):
         return _text(body, content_type)
-    if body.count(b"[") + body.count(b"{") > _FEW_BRACKETS and (problem := find_unstorable(data, "the payload")):
+    if (
+        len(body) > _FEW_BRACKETS
+        and body.count(b"[") + body.count(b"{") > _FEW_BRACKETS
+        and (problem := find_unstorable(data, "the payload"))
+    ):
         raise Undecodable(problem)
     return data
 

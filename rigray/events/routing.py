@@ -108,8 +108,8 @@ class Router:
     async def read(self, source: SourceSpec, body: bytes, headers: Mapping[str, str], key: str | None) -> Arrival:
         """Read and route a message. One that cannot be has a `refusal`. `key` serves if it has none of its own."""
         headers = telling_headers(headers)
-        id = new_id()
-        arrival = Arrival(id, id, source.event_type or source.label, source.label, time.time(), b"", key)
+        id, label = new_id(), source.label
+        arrival = Arrival(id, id, source.event_type or label, label, time.time(), b"", key)
         try:
             event = self._event(source, arrival, *read_message(body, headers), headers)
         except (Undecodable, MissingKey) as error:
@@ -123,7 +123,7 @@ class Router:
     def _event(
         self, source: SourceSpec, arrival: Arrival, payload: Any, cloud: dict[str, Any] | None, headers: dict[str, str]
     ) -> Event:
-        event = Event(arrival.id, arrival.type, source.label, arrival.time, payload)
+        event = Event(arrival.id, arrival.type, arrival.source, arrival.time, payload)
         if cloud is not None:
             event.id, event.type, event.source = cloud.pop("id"), cloud.pop("type"), cloud.pop("source")
             event.time, event.attributes = cloud.pop("time", event.time), cloud

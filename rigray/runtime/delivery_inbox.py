@@ -47,6 +47,7 @@ _CONFIRMED = """UPDATE inbox SET status = 'confirmed', due = NULL, ordering = NU
     confirmed = ? WHERE id = ?"""
 _FAILED = """UPDATE inbox SET status = CASE status WHEN 'running' THEN 'failed' ELSE 'compensated' END, due = ?
     WHERE id = ? AND status IN ('running', 'compensating')"""
+_EXTENDED = "UPDATE inbox SET due = ? WHERE id = ? AND status = 'running'"
 _NEXT_TURN = "UPDATE inbox SET due = ? WHERE position = (SELECT min(position) FROM inbox WHERE ordering = ?)"
 
 
@@ -190,6 +191,10 @@ class Inbox:
             is_ours = run.id.startswith(EVENT_PREFIX) and run.status != "succeeded" and not run.rehearsal
             if is_ours and any(type(record) is Attempted for record in run.log):
                 defer(_ACTED, [now, event_of(run.id)])
+        for settled in commands.questions if self._events.get("confirm_within") else ():
+            # The time that a person took is not the attempt's, so its deadline starts anew.
+            if isinstance(settled, tuple) and (asker := self._engine.runs.get(settled[0])):
+                defer(_EXTENDED, [self._deadline(), event_of(asker.header.root or asker.id)])
         for run in commands.statuses:
             if not run.id.startswith(EVENT_PREFIX):
                 continue

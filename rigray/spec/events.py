@@ -14,12 +14,11 @@ from pydantic.json_schema import WithJsonSchema
 from rigray.errors import suggest
 from rigray.spec import expressions, registry
 from rigray.spec.callables import node as with_options
-from rigray.spec.fields import Duration, Flag, Identifier, Number, Positive, Spec, Text
+from rigray.spec.fields import Duration, Flag, Identifier, Number, Positive, ServedPath, Spec, Text
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 _RULE_NAMES = ("event", "payload")
 _SCHEMES = {"redis": ("redis", "rediss", "unix"), "rabbitmq": ("amqp", "amqps"), "kafka": ("kafka",)}
-_SERVERS_OWN = ("v1", "healthz", "readyz", "openapi.json")
 
 
 def _json_path(text: str) -> str:
@@ -139,7 +138,8 @@ class SourceSpec(Spec):
     @property
     def label(self) -> str:
         """Its name, given or not."""
-        return str(self.name or getattr(self, "path", None) or getattr(self, "topic", self.type))
+        keys = vars(self)  # read for every event, and a model is slow to say that it lacks an attribute
+        return str(self.name or keys.get("path") or keys.get("topic", self.type))
 
 
 class WebhookSourceSpec(SourceSpec):
@@ -147,19 +147,13 @@ class WebhookSourceSpec(SourceSpec):
 
     runner = "rigray.events.webhooks:WebhookSource"
 
-    path: Annotated[str, Field(pattern=r"^(/[\w.~-]+)+/?$")]
+    path: ServedPath
     tokens: Annotated[Words, Field(min_length=1)] | None = None
     """Any one of these is accepted as `Authorization: Bearer`."""
     secret: Word | None = None
     """The secret of Standard Webhooks signatures, as `whsec_…`."""
     max_body: Annotated[Positive, Field(le=10 * 2**20)] = 2**20
     """In bytes."""
-
-    @model_validator(mode="after")
-    def _path_is_free(self) -> Self:
-        if self.path.split("/")[1] in _SERVERS_OWN:
-            raise ValueError(f"the path {self.path} is the server's own. Use another, such as /hooks/orders")
-        return self
 
 
 class TimerSourceSpec(SourceSpec):

@@ -105,20 +105,23 @@ def test_a_run_that_is_parked_on_a_long_delay_runs_out_of_time_too(serve, tally)
     assert served.letters()[0].cause.code == "not_confirmed"
 
 
-def test_waiting_for_a_person_spends_no_attempt(serve):
+def test_the_time_that_a_person_takes_spends_no_attempt(serve, tally):
     async def approve(value, ctx: rigray.Context):
-        return await ctx.ask("Ship it?")
+        answer = await ctx.ask("Ship it?")
+        await tally.gate()
+        return answer
 
-    served = serve(graph_of(approve))
+    served = serve(graph_of(approve, confirm_within=0.5, retry={"delay": 0, "max_attempts": 1000}))
     id = served.send(1)
-    wait_until(served.app.pending)
-    served.app.answer(served.app.pending()[0].id, "yes")
+    [question] = wait_until(served.app.pending)
+    asked = served.app.event(id)
+    wait_until(lambda: served.app.event(id).due != asked.due)
+    assert (served.app.event(id).attempts, served.app.pending()) == (asked.attempts, [question])
+    answered = time.time()
+    served.app.answer(question.id, "yes")
+    assert served.app.event(id).due >= answered + 0.5
+    tally.open()
     assert served.output(id) == "yes"
-    served.app.apply(graph_of(approve, confirm_within=2, retry=ONE_TRY))
-    first_due = served.app.event(id := served.send(2)).due
-    wait_until(lambda: served.app.event(id).due != first_due)
-    served.app.answer(served.app.pending()[0].id, "late")
-    assert (served.output(id), served.app.event(id).attempts) == ("late", 1)
 
 
 def test_when_retries_run_out_the_letter_has_the_cause_and_a_redrive_goes_on(serve_on_both, tally):

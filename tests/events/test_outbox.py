@@ -50,8 +50,7 @@ def test_an_event_keeps_its_id_through_failures_and_a_restart(serve_on_both, rec
     served.start()
     receiver.taken(1)
     assert len({body for _, _, body, _ in receiver.posts}) == 1
-    served.app.run({"type": "b"})
-    assert [event["type"] for event in receiver.taken(2)] == ["a", "b"]
+    assert len({headers["webhook-id"] for _, headers, _, _ in receiver.posts}) == 1
 
 
 def test_what_is_emitted_before_the_deployment_is_served_waits(local, receiver):

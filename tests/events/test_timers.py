@@ -1,7 +1,9 @@
 """Timers fire on schedule, and a restart neither repeats a firing nor floods with missed ones."""
 
+import contextlib
 import datetime
 import itertools
+import sqlite3
 import time
 import zoneinfo
 
@@ -60,17 +62,18 @@ def test_an_interval_keeps_its_beat_across_restarts_and_repeats_no_firing(serve_
 
 @pytest.mark.parametrize("catch_up", [True, False])
 def test_only_the_latest_firing_that_was_missed_is_made_up_for(serve, catch_up):
-    served = serve(graph_of(echo, sources=[{"type": "timer", "every": 0.2, "catch_up": catch_up}]))
-    served.confirmed(1)
-    served.stop()
-    stopped = time.time()
-    wait_until(lambda: time.time() > stopped + 0.7)
-    restarted = time.time()
-    served.start()
-    wait_until(lambda: max(times(served.confirmed(1))) > restarted)
-    missed = [fired for fired in times(served.confirmed(1)) if stopped < fired < restarted]
-    assert len(missed) <= catch_up
-    assert all(fired > restarted - 0.21 for fired in missed)
+    hourly = {"type": "timer", "name": "hourly", "every": "1h", "catch_up": catch_up}
+    served = serve(graph_of(echo, sources=[hourly]))
+    last = time.time() - 3.5 * 3600
+    with contextlib.closing(sqlite3.connect(".rigray/orders.db", isolation_level=None)) as store:
+        wait_until(lambda: store.execute("SELECT 1 FROM notes WHERE name LIKE 'timer:%'").fetchall())
+        served.stop()
+        store.execute("UPDATE notes SET note = ? WHERE name LIKE 'timer:%'", [str(last).encode()])
+    for _ in range(2):
+        served.start(graph_of(echo, sources=[hourly, {"type": "timer", "every": "20ms", "payload": "beat"}]))
+        outputs = served.confirmed(len(served.app.events(limit=1000)) + 3)
+        assert times(each for each in outputs if each != "beat") == [pytest.approx(last + 3 * 3600, abs=1)] * catch_up
+        served.stop()
 
 
 def test_a_cron_timer_starts_runs_with_its_payload(serve):
