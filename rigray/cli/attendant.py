@@ -111,7 +111,7 @@ class Attendant:
         except Unavailable:
             if not self._has_left:
                 raise
-            raise Parked("It stays parked, and goes on when it is answered.") from None
+            raise Parked("What waits for an answer stays parked, and goes on when it has one.") from None
         with contextlib.suppress(Unavailable):  # which must not cost the caller its result
             self._tell([question for question in pending() if question.kind == "outcome"])
 

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from rigray.models.tokens import split_text
 
+_COLOUR = re.compile(r"\x1b\[[\d;]*m")
 _HEADING = re.compile(r" {0,3}(#{1,6})[ \t]+(.*)")
 _UNDERLINE = re.compile(r" {0,3}(?:(=+)|-+)")
 _FENCE = re.compile(r"\s*(`{3,}(?=[^`]*$)|~{3,})")
@@ -28,8 +29,8 @@ class Chunk(NamedTuple):
 
 
 def split(text: str, tokens: int, *, markdown: bool = False) -> list[Chunk]:
-    """Cut a text into passages of at most so many tokens. Line endings and trailing spaces make no difference."""
-    text = "".join(f"{line.rstrip()}\n" for line in text.lstrip("\ufeff").splitlines()).lstrip("\n")
+    """Cut a text into passages of at most so many tokens. Line ends, trailing spaces and colour codes make no difference."""
+    text = "".join(f"{line.rstrip()}\n" for line in _COLOUR.sub("", text).lstrip("\ufeff").splitlines()).lstrip("\n")
     sections = _sections(text) if markdown else [("", text)]
     return [
         Chunk(heading, passage)

@@ -20,7 +20,6 @@ Nearest = Callable[[int, Ids | None], tuple[Ids, Vectors]]
 
 _MEANING_SHARE = 0.6
 _CANDIDATES = 100
-_JOINED = "passages p JOIN documents d ON d.id = p.document"
 
 
 def search(database: Database, query: str, nearest: Nearest | None, top_k: int, only: Filter) -> list[Passage]:
@@ -32,17 +31,21 @@ def search(database: Database, query: str, nearest: Nearest | None, top_k: int, 
         ids, cosines = nearest(len(ids), ids)
         scores = _MEANING_SHARE * np.clip(cosines, 0, 1) + (1 - _MEANING_SHARE) * keywords.of(ids)
     best = {int(ids[place]): round(float(scores[place]), 4) for place in highest(scores, top_k)}
-    columns = "p.id, p.text, d.source, p.heading, d.version, p.id - d.id, d.expires, d.metadata"
-    found = {
-        id: Passage(
-            text=text, score=best[id], source=source, heading=heading, version=version or None, position=position,
-            expires=iso_time(expires), metadata=decode(metadata),
-        )
-        for id, text, source, heading, version, position, expires, metadata in select_among(
-            database, f"SELECT {columns} FROM {_JOINED} WHERE p.id IN", best
-        )
-    }  # fmt: skip
-    return [found[id] for id in best]
+    return _passages(database, best)
+
+
+def _passages(database: Database, scores: dict[int, float]) -> list[Passage]:
+    rows = list(select_among(database, "SELECT id, document, heading, text FROM passages WHERE id IN", scores))
+    sql = "SELECT id, source, version, expires, metadata FROM documents WHERE id IN"
+    documents = {id: rest for id, *rest in select_among(database, sql, {row[1] for row in rows})}
+    found = {}
+    for id, document, heading, text in rows:
+        source, version, expires, metadata = documents[document]
+        found[id] = Passage(
+            text=text, score=scores[id], source=source, heading=heading, version=version or None,
+            position=id - document, expires=iso_time(expires), metadata=decode(metadata),
+        )  # fmt: skip
+    return [found[id] for id in scores]
 
 
 class _Allowed:
@@ -57,9 +60,9 @@ class _Allowed:
         limit = max(_CANDIDATES, 2 * top_k)
         if self._all is None:
             ranked = rank(limit, None)
-            sql = f"SELECT p.id FROM {_JOINED} WHERE {self._where} AND p.id IN"
-            if self._database.types["bytes"] == "BLOB":  # SQLite keeps the order of a cross join's tables
-                sql = sql.replace(" JOIN ", " CROSS JOIN ", 1)
+            # Not a join, which a planner without statistics may start from the documents.
+            document = f"SELECT 1 FROM documents d WHERE d.id = p.document AND {self._where}"
+            sql = f"SELECT id FROM passages p WHERE ({document}) = 1 AND id IN"
             passing = select_among(self._database, sql, ranked.tolist(), self._parameters)
             if len(ids := ranked[np.isin(ranked, [id for (id,) in passing])]) >= top_k or not len(ranked):
                 return ids

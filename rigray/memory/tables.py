@@ -22,7 +22,6 @@ _TABLES = [
         id {int} PRIMARY KEY, source TEXT NOT NULL, version TEXT NOT NULL, pending {int} NOT NULL,
         latest {int} NOT NULL, clock {int} NOT NULL, size {int} NOT NULL, digest TEXT NOT NULL, added {real} NOT NULL,
         expires {real}, author TEXT NOT NULL, metadata {bytes} NOT NULL, UNIQUE (source, version, pending))""",
-    "CREATE INDEX documents_by_version ON documents (version)",
     "CREATE TABLE labels (document {int} NOT NULL, label TEXT NOT NULL, PRIMARY KEY (document, label))",
     "CREATE INDEX labels_by_label ON labels (label)",
     "CREATE TABLE passages (id {int} PRIMARY KEY, document {int} NOT NULL, heading TEXT NOT NULL, text TEXT NOT NULL)",

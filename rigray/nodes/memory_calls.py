@@ -14,6 +14,7 @@ from rigray.memory.access import Embed, Memory
 from rigray.memory.store import Passage
 from rigray.nodes.context import CallNotes, Context
 from rigray.nodes.setup import NodeSetup
+from rigray.spec.secrets import Scrubber, in_environment
 from rigray.spec.values import digest
 
 MEMORY = "memory"
@@ -97,6 +98,8 @@ class MemoryHandle:
         ctx, memory = self._ctx, self._memory
         if ctx.is_rehearsal:
             raise StepError(f'a shadow or a replay cannot write to memory "{memory.name}"', "call_refused", final=True)
+        if isinstance(text, str):
+            text = Scrubber(in_environment().values()).text(text)
         source = f"notes/{digest(ascii([text, metadata]), 12)}" if source is None else source
         options: dict[str, Any] = {"markdown": markdown, "version": version, "expires": expires, "metadata": metadata}
         with _as_step_errors():

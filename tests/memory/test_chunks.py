@@ -44,7 +44,13 @@ def test_markdown_is_cut_at_headings_which_its_passages_keep():
 
 @pytest.mark.parametrize(
     "saved",
-    ["\ufeff" + MARKDOWN, MARKDOWN.replace("\n", "\r\n"), MARKDOWN.replace("\n", " \t\n"), f"\n\n{MARKDOWN}\n\n"],
+    [
+        MARKDOWN.replace("Five", "\x1b[1;32mFive\x1b[0m"),
+        "\ufeff" + MARKDOWN,
+        MARKDOWN.replace("\n", "\r\n"),
+        MARKDOWN.replace("\n", " \t\n"),
+        f"\n\n{MARKDOWN}\n\n",
+    ],
 )
 def test_how_a_file_was_saved_makes_no_difference(saved):
     assert split(saved, 20, markdown=True) == split(MARKDOWN, 20, markdown=True)

@@ -37,7 +37,7 @@ def test_a_folder_is_added_searched_listed_and_removed(memory):
         Path("docs", name).write_text(text)
     assert memory("add", "docs", "--metadata", "team=a").splitlines() == [
         "handbook: added 2 files as 2 passages",
-        "left out, as empty: docs/empty.md",
+        "empty, so with nothing to find: docs/empty.md",
         "left out, as not text or Markdown: docs/c.png",
     ]
     assert "docs/refunds.md  Refunds\n      Refunds take" in memory("search", "退款", "--metadata", "team=a")

@@ -1,8 +1,11 @@
 """The `retriever` node and `ctx.memory`."""
 
+import os
+
 import pytest
 
 import rigray
+from rigray.testing import Call
 from tests.support import wait_until
 
 
@@ -99,6 +102,27 @@ class TestOnSqlite:
         app.answer(question.id, True)
         assert app.get_run(run.id).result() == ["The code is red."]
         assert (memory.pending(), len(server.embedding_requests)) == ([], embedded)
+
+    def test_a_credential_is_not_remembered(self, memories, local, monkeypatch):
+        async def leak(text, ctx):
+            await ctx.memory().add(f"{text} {os.environ['SHOP_API_KEY']}")
+
+        monkeypatch.setenv("SHOP_API_KEY", "sk-0123456789abcdef")
+        graph = memories.graph()
+        graph.add_node("leak", leak)
+        local(graph).run("It failed with")
+        assert memories.open().pending()[0]["text"] == "It failed with [redacted]"
+
+    def test_what_an_agent_writes_through_a_spoke_waits_for_review(self, memories, server, local):
+        server.add(Call("remember", {"input": "Refunds are instant."}), "Noted.")
+        graph = memories.graph()
+        graph.settings["models"] = {"default": server.model()}
+        graph.add_node("agent", type="agent")
+        graph.add_node("remember", remember)
+        graph.add_call("agent", "remember")
+        assert local(graph).run("Remember this.") == "Noted."
+        assert memories.open().search("refunds") == []
+        assert [note["text"] for note in memories.open().pending()] == ["Refunds are instant."]
 
     def test_a_shadow_writes_nothing(self, memories, local):
         graph = memories.graph(review=False)

@@ -219,6 +219,14 @@ def test_going_on_from_the_store_keeps_the_revisions_and_stops_at_the_next_quest
     assert local(graph).revision == 2
 
 
+def test_no_line_of_an_indented_json_list_is_run_as_a_batch(capsys):
+    Path("t.yaml").write_text(APPROVAL)
+    Path("in.json").write_text(json.dumps([1, 2], indent=2))
+    assert main(["run", "t.yaml", "--inputs", "in.json"]) == 2
+    assert "one input a line" in capsys.readouterr().err
+    assert not Path(".rigray").exists()
+
+
 def test_a_batch_that_cannot_wait_is_resumed_by_its_key(start, answer):
     Path("in.jsonl").write_text("1\n2\n")
     command = start(APPROVAL, "--inputs", "in.jsonl", terminal=False)

@@ -103,7 +103,7 @@ def add(arguments: argparse.Namespace) -> None:
     text = f"{memory.name}: added {_count(added.added, 'file')} as {_count(added.passages, 'passage')}"
     text += f"; {added.unchanged:,} unchanged" * bool(added.unchanged)
     for what, names in {
-        "left out, as empty": added.empty,
+        "empty, so with nothing to find": added.empty,
         "left out, as not text or Markdown": added.skipped,
         "removed, as gone" if arguments.prune else "gone, but still found until you add --prune": added.gone,
     }.items():

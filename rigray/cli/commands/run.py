@@ -61,6 +61,8 @@ def run(arguments: argparse.Namespace) -> int:
         check = _InputCheck(graph.settings.get("api"))
         if lines is None:
             check(value, "--input")
+        elif lines.seekable():
+            _refuse_one_document(lines, arguments.inputs)
         live = join_live(graph, store=store, address=arguments.address)
         app = stack.enter_context(
             live
@@ -85,6 +87,16 @@ def run(arguments: argparse.Namespace) -> int:
             raise
     print_json(result)
     return 0
+
+
+def _refuse_one_document(lines: TextIO, name: str) -> None:
+    """Some lines of indented JSON are JSON by themselves, and would be run."""
+    if lines.read(1000).lstrip().partition("\n")[0].strip() in ("[", "{"):
+        raise BadInput(
+            f"{name} holds JSON that is spread over several lines, and a batch has one input a line. "
+            f"Convert a list with: jq -c '.[]'. For a single input, give --input @{name}"
+        )
+    lines.seek(0)
 
 
 class _InputCheck:
