@@ -8,7 +8,8 @@ from collections.abc import Generator, Iterable
 from typing import Any
 
 from rigray.client.connection import Connection
-from rigray.client.runs import output_of, submission
+from rigray.client.runs import output_of
+from rigray.client.submitting import submission
 from rigray.errors import BadInput, Overloaded, RunFailed
 from rigray.spec.values import digest
 

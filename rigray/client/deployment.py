@@ -11,8 +11,9 @@ from rigray.client.batches import WINDOW, run_all
 from rigray.client.connection import Connection
 from rigray.client.editing import Editing
 from rigray.client.events import EventOperations
-from rigray.client.runs import Run, output_of, submission
+from rigray.client.runs import Run, output_of
 from rigray.client.serving import Serving
+from rigray.client.submitting import submission
 from rigray.core import records
 from rigray.errors import BadInput, Unavailable
 from rigray.journal.history import RunInfo

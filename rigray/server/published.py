@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from aiohttp import web
 
-from rigray.client.runs import submission
+from rigray.client.submitting import submission
 from rigray.errors import BadInput, suggest
 from rigray.runtime.ingress_places import api_node
 from rigray.server.answering import Answering

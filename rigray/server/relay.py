@@ -14,7 +14,7 @@ from typing import Any
 import msgspec
 from aiohttp import WSCloseCode, WSMsgType, web
 
-from rigray.client.runs import submission
+from rigray.client.submitting import submission
 from rigray.errors import BadInput, EditRefused, Failure, RigrayError, Unavailable
 from rigray.runtime.links import Link
 from rigray.server.bodies import parse_json

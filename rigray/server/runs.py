@@ -8,7 +8,7 @@ import msgspec
 from aiohttp import web
 
 from rigray.client.deployment import Question
-from rigray.client.runs import submission
+from rigray.client.submitting import submission
 from rigray.core import records
 from rigray.errors import BadInput
 from rigray.journal.history import RunDetail, RunInfo
