@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import msgspec
 
-from rigray.client.runs import Run, submission
+from rigray.client.runs import Run
+from rigray.client.submitting import submission
 from rigray.errors import BadInput, Failure, NotFound, OutcomeUnknown, RunFailed
 from rigray.journal.history import RunInfo
 from rigray.spec.messages import Usage

@@ -8,7 +8,8 @@ import sys
 import pytest
 
 import rigray
-from rigray.client.runs import output_of, submission
+from rigray.client.runs import output_of
+from rigray.client.submitting import submission
 from rigray.events.brokers import open_broker
 from rigray.testing import ScriptedServer
 from tests.events.broker_servers import (  # noqa: F401
