@@ -29,7 +29,7 @@ class Chunk(NamedTuple):
 
 
 def split(text: str, tokens: int, *, markdown: bool = False) -> list[Chunk]:
-    """Cut a text into passages of at most so many tokens. Line ends, trailing spaces and colour codes make no difference."""
+    """Cut a text into passages of at most so many tokens. Line ends, trailing spaces and colours do not count."""
     text = "".join(f"{line.rstrip()}\n" for line in _COLOUR.sub("", text).lstrip("\ufeff").splitlines()).lstrip("\n")
     sections = _sections(text) if markdown else [("", text)]
     return [

@@ -11,7 +11,7 @@ from urllib.parse import quote
 import filelock
 import numpy as np
 
-from rigray.errors import StoreError
+from rigray.errors import BadInput, StoreError
 from rigray.journal.database import Database
 from rigray.journal.sqlite import SqliteDatabase
 from rigray.memory import tables
@@ -87,7 +87,7 @@ class SqliteStore(SqlStore):
     def _holds_a_memory(self, database: Database) -> bool:
         is_empty = not database.query("SELECT 1 FROM sqlite_master")
         if not (is_empty or tables.check_format(database)):
-            raise StoreError(f"{self._path} is a database, but not a memory. Give the memory another path.")
+            raise BadInput(f"{self._path} is a database, but not a memory. Give the memory another path.")
         return not is_empty
 
     def _create(self, database: Database) -> bool:

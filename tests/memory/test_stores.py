@@ -270,7 +270,7 @@ class TestSqliteFile:
         Path("notes.txt").write_text("Not a database, though long enough to have been one. " * 20)
         for path in map(Path, ("other.db", "notes.txt")):
             before = path.read_bytes()
-            with pytest.raises(rigray.StoreError, match=path.name):
+            with pytest.raises(rigray.BadInput, match=path.name):
                 memories.open(path=path.name).add("More.")
             assert path.read_bytes() == before
 
