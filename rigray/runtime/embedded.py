@@ -13,6 +13,7 @@ import os
 import secrets
 import shutil
 import signal
+import subprocess
 import sys
 import tempfile
 import threading
@@ -35,7 +36,7 @@ _OBJECT_STORE_BYTES = 200 * 2**20
 _MAX_TEMPORARY_BYTES = 18
 """A socket's path may be 103 bytes long on macOS, and ours and Ray's folders take up to 85."""
 _PREFIX = "rigray-"
-_AGENT_COMMAND = "_build_python_executable_command_memory_profileable"
+_CHILDREN = ("--python_worker_command=", "--dashboard_agent_command=", "--runtime_env_agent_command=")
 _DIE_WITH_PARENT = "import ctypes, os, sys; ctypes.CDLL(None).prctl(1, 9); os.execv(sys.argv[1], sys.argv[1:])"
 """Sets PR_SET_PDEATHSIG to SIGKILL, and becomes the command that follows."""
 
@@ -61,14 +62,16 @@ def _polled(get_node: Any) -> Any:
     return get_node_soon
 
 
-def _dying_with_raylet(build_command: Any) -> Any:
-    """After a `kill -9` of this process, the raylet's two agents would spend minutes on reporting that to nobody."""
+def _dying_with_raylet(start_process: Any) -> Any:
+    """After a `kill -9` of this process, Ray's agents and half-started workers would wait minutes for their head."""
 
-    def build(*arguments: Any, **keywords: Any) -> list[str]:
-        command: list[str] = build_command(*arguments, **keywords)
-        return [sys.executable, "-S", "-c", _DIE_WITH_PARENT, *command] if sys.platform == "linux" else command
+    def start(command: list[str], *arguments: Any, **keywords: Any) -> Any:
+        if sys.platform == "linux":
+            first = subprocess.list2cmdline([sys.executable, "-S", "-c", _DIE_WITH_PARENT])
+            command = [part.replace("=", f"={first} ", 1) if part.startswith(_CHILDREN) else part for part in command]
+        return start_process(command, *arguments, **keywords)
 
-    return build
+    return start
 
 
 def replacements() -> list[tuple[Any, str, Any]]:
@@ -82,7 +85,7 @@ def replacements() -> list[tuple[Any, str, Any]]:
         (Node, "start_log_monitor", _nothing),  # what nodes print comes over the stream
         _QUIET,
         (services, "get_node", _polled(services.get_node)),
-        (services, _AGENT_COMMAND, _dying_with_raylet(getattr(services, _AGENT_COMMAND))),
+        (services, "start_ray_process", _dying_with_raylet(services.start_ray_process)),
         (utils, "get_dashboard_dependency_error", ImportError),  # no metrics servers, as without ray[default]
     ]
 

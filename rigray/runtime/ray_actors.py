@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import ctypes
 import gc
 import io
 import logging
@@ -30,6 +31,7 @@ if TYPE_CHECKING:
 
 NAMESPACE = "rigray"
 _ORPHAN_CHECK_S = 1.0
+_PR_SET_PDEATHSIG = 1
 
 
 def find_actor(name: str) -> Any:
@@ -128,6 +130,8 @@ class NodeActor:
 
     def __init__(self, scheduler_name: str, environment: dict[str, str]) -> None:
         _adopt(environment)
+        if sys.platform == "linux":  # if its raylet dies, Ray ends it from here on, and its child processes too
+            ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, 0)
         self._scheduler_name = scheduler_name
         self._worker: Worker | None = None
         self._attached = threading.Event()

@@ -7,7 +7,6 @@ from collections.abc import Iterator
 import ray
 from ray.exceptions import RayError
 
-import rigray
 from rigray.runtime import machines, ray_launch
 
 _PATIENCE_S = 60.0
@@ -23,7 +22,7 @@ def describe(address: str | None) -> str:
     return f"{ray.__version__} starts on this machine, with {has}"
 
 
-def machine_problems(*, needs_postgres: bool) -> Iterator[str]:
+def machine_problems(version_here: str, *, needs_postgres: bool) -> Iterator[str]:
     """Yield what is wrong with the machines of the cluster that has been joined, if it is one."""
 
     def installed() -> tuple[str | None, bool]:  # nested, so that it is sent whole to a machine without rigray
@@ -46,8 +45,8 @@ def machine_problems(*, needs_postgres: bool) -> Iterator[str]:
         except RayError as error:
             yield f"{where} cannot run a task: {error}"
             continue
-        if version != rigray.__version__:
+        if version != version_here:
             has = f"rigray {version}" if version else "no rigray"
-            yield f"{where} has {has}. Install rigray {rigray.__version__} there."
+            yield f"{where} has {has}. Install rigray {version_here} there."
         elif needs_postgres and not has_driver:
             yield f"{where} has no PostgreSQL driver. There, run: pip install 'rigray[postgres]'"

@@ -133,7 +133,7 @@ class Service:
                 return True
 
     def _may_be_us(self) -> bool:
-        """Say whether the lock may belong to a connection of our own, or of the scheduler that we were restarted for."""
+        """Say whether the lock may belong to a connection of ours, or of the scheduler that we were restarted for."""
         if not is_url(self._launch.store):
             return False
         if self.scheduler is None:

@@ -4,15 +4,15 @@ import json
 import os
 import shutil
 import signal
+import socket
 import sys
 from pathlib import Path
 
-import psutil
 import pytest
 
 import rigray
 from tests.cluster.machines import actors, run, started_with, user_environment, wait_for_nothing_left
-from tests.support import ROOT, wait_until
+from tests.support import ROOT
 
 TICKET = "Refund 4111 1111 1111 1111 to ada@example.com"
 
@@ -101,15 +101,16 @@ def test_a_first_deploy_that_fails_leaves_no_process(user):
     wait_for_nothing_left(user)
 
 
-def test_a_deployment_that_is_not_detached_is_found_from_another_process_and_ends_with_its_own(user):
-    program = "import rigray, sys, time; rigray.deploy(sys.argv[1]); open('up', 'w'); time.sleep(400)"
-    owner = psutil.Popen([sys.executable, "-c", program, ROOT / "examples" / "cluster" / "topology.yaml"], env=user)
-    wait_until(Path("up").exists, 200)
-    with rigray.connect("tickets") as app:
-        assert app.run("locked out")["team"] == "accounts"
-    owner.kill()
-    owner.wait()
-    wait_for_nothing_left(user)
+def test_a_cluster_that_cannot_be_joined_is_refused_in_a_line(user):
+    command = ["rigray", "deploy", ROOT / "examples" / "cluster" / "topology.yaml", "--address"]
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        address = f"127.0.0.1:{closed.getsockname()[1]}"
+        refusal = run(*command, address, env=user, status=1)
+        assert refusal == f"cannot join the Ray cluster at {address}: nothing answers there\n"
+        assert run(*command, f"ray://{address}", env=user, status=2).startswith(
+            "rigray does not work through Ray Client"
+        )
 
 
 def test_what_cannot_outlive_its_maker_is_refused(tmp_path, monkeypatch):

@@ -62,6 +62,7 @@ def test_the_private_names_of_ray_are_where_they_were():
     for owner, name, _ in embedded.replacements():
         assert hasattr(owner, name)
         assert re.search(rf"(?<!def )\b{name}\b", callers), name
+    assert all(option in inspect.getsource(services.start_raylet) for option in embedded._CHILDREN)
     assert "ENABLE_RAY_CLUSTER" in inspect.getsource(services.get_node_ip_address)
     assert "self.start_api_server(" in inspect.getsource(node.Node.start_head_processes)
 

@@ -71,7 +71,7 @@ def test_installed_without_extras_it_runs_a_topology(user, tmp_path, origin):
         for command in (["init"], ["add", "."], ["commit", "-m", "All"]):
             run(*git, *command, cwd=project, env=user)
         source = f"git+{project.as_uri()}"
-    pip = [sys.executable, "-m", "pip", "--python", venv / "bin" / "python", "install", "--no-index"]
+    pip = [sys.executable, "-m", "pip", "--python", venv / "bin" / "python", "install", "--no-index", "--no-compile"]
     run(*pip, "--no-build-isolation", source, env=user | {"PYTHONPATH": str(link(["hatchling"], tmp_path / "tools"))})
     shutil.copytree(project / "examples" / "cluster", "work")
     shutil.rmtree(project)

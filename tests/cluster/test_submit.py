@@ -42,6 +42,7 @@ def cluster():
     need_service(SSHD and shutil.which("rsync") and os.geteuid() == 0, "sshd, rsync and root")
     with stock_ray_environment() as remote, stock_ray_environment() as laptop:
         home, port, jobs_port = Path(laptop["HOME"]), free_port(), free_port()
+        Path(remote["HOME"], ".ray", "auth_token").unlink()  # the launcher must bring the laptop's
         sshd = start_sshd(home, remote)
         config = yaml.safe_load((ROOT / "examples" / "cluster" / "cluster.yaml").read_text())
         config["provider"] |= {"head_ip": "127.0.0.1", "worker_ips": []}

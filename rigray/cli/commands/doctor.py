@@ -87,7 +87,7 @@ def _ray(arguments: argparse.Namespace, package: Package | None) -> Iterator[Fin
     except RigrayError as error:
         yield Finding("Ray", "failed", str(error))
         return
-    for problem in ray_checks.machine_problems(needs_postgres=is_url(arguments.store or "")):
+    for problem in ray_checks.machine_problems(rigray.__version__, needs_postgres=is_url(arguments.store or "")):
         yield Finding("Ray", "failed", problem)
     for version in package.revision.versions.values() if package else ():
         try:
