@@ -12,7 +12,6 @@ import rigray
 from rigray.models.tokens import count_messages
 from rigray.testing import Endless, Fault, Raw, Say
 from tests.models.helpers import delta, failure_of, model_calls
-from tests.support import wait_until
 
 PERSON = {"name": "string", "age": "integer"}
 ADA = {"name": "Ada", "age": 36}
@@ -149,28 +148,17 @@ def test_other_fields_that_a_server_refuses_by_name_are_adapted_once(server, llm
     assert server.requests[3].body["max_completion_tokens"] == 5
 
 
-def followed(app, server, *answers):
-    """Run, with the model held back until the stream is being read. Return the tokens, and "|" for each reset."""
-    gate, seen = threading.Event(), []
-    server.add(Say("<think>not yet</think>", gate=gate), *answers)  # empty, so it is retried
-    run = app.submit("hi")
-    opener = threading.Thread(
-        target=lambda: (wait_until(lambda: app._connection.followers), run.status, run.status, gate.set())
-    )
-    opener.start()
-    for update in run.stream():
-        seen += [update.text] if update.kind == "token" else ["|"] if update.kind == "reset" else []
-    opener.join()
-    return run, "".join(seen).strip("|").replace("||", "|")
-
-
 def test_tokens_reach_the_stream_and_a_reset_precedes_every_kind_of_retry(server, llm):
-    app = llm(stream=True, response_schema=["integer"])
-    run, shown = followed(
-        app, server, Raw(chunks=[delta(content="[7, ")], done=False), "no list", "<think>hm</think> [1, 2]"
+    is_read, shown = threading.Event(), ""
+    server.add(
+        Raw(chunks=[delta(content="[7, ")], done=False), Say("no list", gate=is_read), "<think>hm</think> [1, 2]"
     )
+    run = llm(stream=True, response_schema=["integer"]).submit("hi")
+    for update in run.stream():
+        is_read.set()
+        shown += {"token": update.text, "reset": "|"}.get(update.kind, "")
     assert run.result() == [1, 2]
-    assert shown == "[7, |no list|[1, 2]"
+    assert shown.replace("||", "|") == "[7, |no list|[1, 2]"
 
 
 def test_cancelling_during_an_endless_stream_closes_the_connection(server, deploy):
