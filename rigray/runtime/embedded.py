@@ -143,6 +143,7 @@ def start() -> None:
     def init() -> None:
         with _replaced():
             try:
+                ray._raylet.AuthenticationTokenLoader.instance().reset_cache()  # of a Ray that was here before
                 ray.init(
                     "local",
                     include_dashboard=False,

@@ -12,6 +12,8 @@ import time
 from collections import Counter
 from pathlib import Path
 
+import psutil
+
 import rigray
 from rigray.journal.database import open_database
 from tests.cluster.machines import actors, other_process, ray_cluster, raylet_of, run
@@ -78,7 +80,9 @@ def suffer(tally, server, store):
         began = time.monotonic()
         fault()
         assert app.run(-1 - len(outages), timeout=150).startswith("new ")
-        outages[name] = time.monotonic() - began
+        serving = time.monotonic() - began
+        wait_until(all_are_back, 150)
+        outages[name] = (serving, time.monotonic() - began)
 
     def kill_machine(raylet):
         under_it = [pid for pid in [app.status().pid, *everyone()] if raylet_of(pid) == raylet]
@@ -89,16 +93,14 @@ def suffer(tally, server, store):
         return [pid for node in ("reserve", "pack", "label") for pid in actors(app, node)]
 
     def all_are_back():
-        with contextlib.suppress(Exception):
+        with contextlib.suppress(psutil.NoSuchProcess, StopIteration):  # one that has died is still listed
             return len(set(everyone())) == 4 and all(map(raylet_of, everyone()))
 
     with steady_orders(app) as accepted:
         schedulers = raylet_of(app.status().pid)
         [workers] = set(map(raylet_of, everyone())) - {schedulers}
         survive("a worker's raylet", lambda: kill_machine(workers))
-        wait_until(all_are_back, 150)
         survive("the scheduler's raylet", lambda: kill_machine(schedulers))
-        wait_until(all_are_back, 150)
         assert {raylet_of(pid) for pid in [app.status().pid, *everyone()]}.isdisjoint({workers, schedulers})
         before = everyone()
         survive("PostgreSQL", server.restart)
@@ -135,6 +137,6 @@ def test_no_accepted_run_is_lost_and_no_committed_step_repeated(tally):
 
         with other_process(environment) as call:
             outages = call(suffer, tally, server, store)
-    for fault, seconds in outages.items():
-        print(f"service was back {seconds:.1f} s after losing {fault}")
+    for fault, (serving, whole) in outages.items():
+        print(f"after losing {fault}, service was back in {serving:.1f} s, and every actor in {whole:.1f} s")
     print(f"load average {os.getloadavg()[0]:.1f}, on {os.cpu_count()} CPUs")
