@@ -7,25 +7,26 @@ import statistics
 import tempfile
 from pathlib import Path
 
-from benchmarks import on_langgraph, on_rigray
-from benchmarks.workloads import WORKLOADS, Workload
+from benchmarks import llm, on_langgraph, on_rigray, workloads
+from benchmarks.workloads import Workload
 
 SYSTEMS = {
     "rigray": on_rigray.default,
     "LangGraph, no checkpoints": on_langgraph.in_memory,
     "LangGraph, SQLite": on_langgraph.with_sqlite,
 }
+WORKLOADS = {**workloads.WORKLOADS, "llm": llm.WORKLOAD}
 WARM_UP_S = 2.0
 
 
 async def compare(workload: Workload, rounds: int, seconds: float) -> dict[str, list[float]]:
-    figures: dict[str, list[float]] = {name: [] for name in SYSTEMS}
+    systems = llm.SYSTEMS if workload is llm.WORKLOAD else SYSTEMS
+    figures: dict[str, list[float]] = {name: [] for name in systems}
     async with contextlib.AsyncExitStack() as stack:
-        folder = Path(
-            stack.enter_context(tempfile.TemporaryDirectory(dir="."))
-        )  # /tmp may be memory, which needs no fsync
+        # Here, since the system's temporary folder may be in memory, which needs no fsync.
+        folder = Path(stack.enter_context(tempfile.TemporaryDirectory(dir=".")))
         runners = {
-            name: await stack.enter_async_context(start(workload.graph, folder)) for name, start in SYSTEMS.items()
+            name: await stack.enter_async_context(start(workload.graph, folder)) for name, start in systems.items()
         }
         for run in runners.values():
             await workload.measure(run, min(WARM_UP_S, seconds))

@@ -6,7 +6,7 @@ import functools
 import re
 import threading
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any
+from typing import Any, cast
 
 import jinja2
 from jinja2 import nodes as ast
@@ -128,7 +128,7 @@ class Metered(NodeTransformer):
     def generic_visit(self, node: ast.Node, *args: Any, **kwargs: Any) -> ast.Node:
         node = super().generic_visit(node)
         if isinstance(node, ast.For):
-            node.iter = _through("_each", node.iter)
+            node.iter = _through("_each", cast(ast.Expr, node.iter))
         elif isinstance(node, ast.Concat):
             node.nodes = [_through("_pay_deeply", part) for part in node.nodes]
         elif isinstance(node, ast.Operand):
