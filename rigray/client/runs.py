@@ -95,3 +95,8 @@ class Run:
 
     def __repr__(self) -> str:
         return f"<Run {self.id}>"
+
+    def _repr_html_(self) -> str:
+        from rigray.client.display import run_html
+
+        return run_html(self)
