@@ -106,7 +106,7 @@ def _data(body: bytes, content_type: str) -> Any:
         data = _json(body)
     except (ValueError, RecursionError) as error:
         if not is_text:
-            raise Undecodable(f"the message is not JSON: {error}") from None
+            raise Undecodable(f"the message is not JSON: {str(error).removeprefix('JSON is malformed: ')}") from None
         return _text(body, content_type)
     if is_text and not isinstance(data, dict | list):
         return _text(body, content_type)

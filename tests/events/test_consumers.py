@@ -1,10 +1,12 @@
 """Brokers as sources and sinks: committed before acknowledged, paused when full, and with bad messages set aside."""
 
+import contextlib
 import json
 
 import redis
 
 import rigray
+from rigray.journal.reader import JournalReader
 from tests.events.broker_servers import (  # noqa: F401
     broker_server,
     kafka_server,
@@ -56,6 +58,16 @@ def test_a_sink_waits_out_a_broker_that_is_down(serve, redis_server):
             *range(300)
         ]
     assert served.app.dead_letters() == []
+
+
+def test_an_event_that_the_broker_refuses_takes_no_others_with_it(local, kafka_server):
+    sink = {**topic_on(kafka_server), "name": "out", "outputs": True, "retry": {"delay": 0, "max_attempts": 8}}
+    app = local(graph_of(echo, sinks=[sink]))
+    app.map([*range(10), "x" * 2**21, *range(10)])
+    app.serve(port=0)
+    with contextlib.closing(JournalReader.open(".rigray/orders.db")) as journal:
+        wait_until(lambda: not journal.database.query("SELECT 1 FROM outbox LIMIT 1"))
+    assert [len(app.dead_letter(letter.id).payload["data"]) for letter in app.dead_letters()] == [2**21]
 
 
 def test_a_healthy_run_that_outlasts_the_redelivery_timer_runs_once(serve, redis_server, tally):

@@ -136,7 +136,7 @@ def test_the_command_lists_shows_redrives_and_drops(on_ray, command, tmp_path):
         assert (status, said in error) == (2, True), error
     assert command("dlq", "drop", ids[0])[:2] == (0, f"dropped {ids[0]}\n")
     Path("courier").touch()
-    status, printed, _ = command("dlq", "redrive", "--all", "--json", "--name", served.url)
+    status, printed, _ = command("dlq", "redrive", "--all", "--json", "--url", served.url)
     assert (status, json.loads(printed)) == (0, [{"id": id, "run_id": id} for id in ids[1:]])
     assert served.confirmed(2) == ["shipped"] * 2
     assert command("dlq", "--json")[1] == "[]\n"
@@ -150,3 +150,13 @@ def test_the_command_reads_the_store_of_a_deployment_that_is_down(serve_on_both,
     assert json.loads(command("dlq", "show", id, "--json", "--store", store)[1])["payload"] == {"needs": "nothing"}
     assert id in command("events", "--status", "dead", "--store", store)[1]
     assert command("dlq", "redrive", id, "--store", store)[0] == command("dlq", "redrive", id)[0] == 2
+
+
+def test_the_command_finds_the_default_store_but_never_reads_it_in_place_of_a_server(serve, command, monkeypatch):
+    served = serve(graph_of(ship, retry=ONE_TRY))
+    served.wait(id := served.send({"needs": "nothing"}), "dead")
+    served.stop()
+    assert id in command("dlq")[1]
+    monkeypatch.setenv("RIGRAY_URL", served.url)
+    status, printed, _ = command("dlq")
+    assert (status != 0, printed) == (True, "")

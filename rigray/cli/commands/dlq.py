@@ -9,7 +9,7 @@ import sys
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
 
-from rigray.cli.live import add_target_options, connect
+from rigray.cli.live import add_target_options, connect, server_url
 from rigray.cli.options import Commands, add_command, open_store, print_json, print_table, show_time, show_value
 from rigray.errors import BadInput, NotFound
 
@@ -47,7 +47,7 @@ def _reader(arguments: argparse.Namespace) -> Iterator[Deployment | StoredEvents
     try:
         app = None if arguments.store else connect(arguments)
     except NotFound:
-        if arguments.address or "://" in (arguments.name or ""):
+        if arguments.address or server_url(arguments):
             raise
         app = None
     if app:
