@@ -8,10 +8,12 @@ from typing import Any
 
 from rigray.core import records as r
 from rigray.errors import BadInput, Failure, suggest
+from rigray.journal.masking import run_masker, sensitive_fields
 from rigray.journal.reader import JournalReader, StoredRun
 from rigray.spec import changes
 from rigray.spec.messages import ONCE, SPOKE, Usage
 from rigray.spec.reports import HistoryEntry
+from rigray.spec.sensitive import Masker
 from rigray.spec.values import decode
 
 STATUSES = ("queued", "running", "parked", "succeeded", "failed", "cancelled")
@@ -78,12 +80,26 @@ class RunDetail:
     output: Any
     steps: list[StepInfo]
     warnings: list[str]
+    taken: list[tuple[str, str]] = field(default_factory=list)
+    """The flow edges that the run took, in any pass."""
+    trace: str | None = None
+    """The id of its trace, if it is part of one."""
 
 
-def _info(run: StoredRun) -> RunInfo:
+def _info(run: StoredRun, masker: Masker) -> RunInfo:
     h = run.header
-    parent = h.parent[0] if h.parent else None
-    return RunInfo(h.id, run.status, h.revision, h.created, run.ended, h.key, h.session, parent, run.failure)
+    key, session = h.key and masker.text(h.key), h.session and masker.text(h.session)
+    parent, error = h.parent[0] if h.parent else None, run.failure and masker.failure(run.failure)
+    return RunInfo(h.id, run.status, h.revision, h.created, run.ended, key, session, parent, error)
+
+
+def run_infos(journal: JournalReader, runs: list[StoredRun]) -> list[RunInfo]:
+    """Describe stored runs, with their sensitive values masked."""
+    fields, infos = sensitive_fields(journal), []
+    for run in runs:
+        has_text = run.failure or run.header.key or run.header.session
+        infos.append(_info(run, run_masker(journal, run.header.root or run.header.id, fields if has_text else ())))
+    return infos
 
 
 def list_runs(
@@ -102,7 +118,7 @@ def list_runs(
     runs = journal.runs(
         f"{' AND '.join(where)} ORDER BY number DESC LIMIT ?", [*parameters, max(limit, 0)], values=False
     )
-    return [_info(run) for run in runs]
+    return run_infos(journal, runs)
 
 
 def revision_history(journal: JournalReader, limit: int = 20) -> list[HistoryEntry]:
@@ -124,13 +140,30 @@ def revision_history(journal: JournalReader, limit: int = 20) -> list[HistoryEnt
     return entries
 
 
+def runs_of_trace(journal: JournalReader, trace: str, limit: int = 20) -> list[str]:
+    """Return the ids of the first runs that are part of a trace."""
+    sql = "SELECT id FROM traces JOIN runs ON number = run WHERE trace = ? ORDER BY run LIMIT ?"
+    return [run_id for (run_id,) in journal.database.query(sql, [trace.lower(), limit])]
+
+
+def trace_of(journal: JournalReader, root: str) -> str | None:
+    """Return the id of the trace that a run is part of."""
+    rows = journal.database.query("SELECT trace FROM traces JOIN runs ON number = run WHERE id = ?", [root])
+    return str(rows[0][0]) if rows else None
+
+
+def _first_of_trace(journal: JournalReader, name: str) -> StoredRun:
+    return journal.require_run(next(iter(runs_of_trace(journal, name, 1)), name))
+
+
 def run_info(journal: JournalReader, run_id: str) -> RunInfo:
     runs = journal.runs("id = ?", [run_id], values=False)
-    return _info(runs[0] if runs else journal.require_run(run_id))
+    return run_infos(journal, runs or [_first_of_trace(journal, run_id)])[0]
 
 
 def run_detail(journal: JournalReader, run_id: str) -> RunDetail:
-    run = journal.require_run(run_id)
+    """Return all that the journal holds about a run, with its sensitive values masked."""
+    run = journal.run(run_id) or _first_of_trace(journal, run_id)
     timeline = _Timeline()
     for record in journal.records(run.header):
         timeline.add(record)
@@ -140,13 +173,32 @@ def run_detail(journal: JournalReader, run_id: str) -> RunDetail:
             step.status = "stopped"
         elif step.status == "running" and run.status == "parked":
             step.status = "waiting"
-    return RunDetail(_info(run), decode(run.header.input), decode(run.output), steps, timeline.warnings)
+    masker = run_masker(journal, run.header.root or run.header.id)
+    detail = RunDetail(_info(run, masker), decode(run.header.input), decode(run.output), steps, timeline.warnings)
+    detail.taken, detail.trace = list(timeline.taken), trace_of(journal, run.header.root or run.header.id)
+    if masker:
+        _mask(detail, masker)
+    return detail
+
+
+def _mask(detail: RunDetail, masker: Masker) -> None:
+    calls = [call for step in detail.steps for call in step.calls]
+    holders: list[RunDetail | StepInfo | CallInfo] = [detail, *detail.steps, *calls]
+    for holder in holders:
+        holder.input, holder.output = masker.data(holder.input), masker.data(holder.output)
+    for attempt in (attempt for step in detail.steps for attempt in step.attempts):
+        attempt.error = attempt.error and masker.failure(attempt.error)
+    for call in calls:
+        call.error = call.error and masker.failure(call.error)
+        call.target = masker.text(call.target) if call.error else call.target  # a model may have made the name up
+    detail.warnings = [masker.text(warning) for warning in detail.warnings]
 
 
 class _Timeline:
     def __init__(self) -> None:
         self.steps: dict[str, StepInfo] = {}
         self.warnings: list[str] = []
+        self.taken: dict[tuple[str, str], None] = {}
         self._turns: dict[str, int] = {}
         self._items: dict[str, list[Any]] = {}
         self._open_calls: dict[tuple[str, str], CallInfo] = {}
@@ -174,6 +226,8 @@ class _Timeline:
                 )
             case r.Closed(skipped=True):
                 self.steps[self._key(record.node)] = StepInfo(self._key(record.node), record.node, "skipped")
+            case r.Closed():
+                self.taken.update(dict.fromkeys((record.node, target) for target in record.taken))
             case r.Looped():
                 self._turns.update({node: self._turns.get(node, 0) + 1 for node in record.reset})
             case r.Attempted():

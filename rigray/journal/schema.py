@@ -17,12 +17,13 @@ TABLES = [
     """CREATE TABLE runs (
         number {int} PRIMARY KEY, id TEXT NOT NULL UNIQUE, status TEXT NOT NULL, revision {int} NOT NULL,
         key TEXT, session TEXT, root TEXT, created {real} NOT NULL, ended {real}, wake {real},
-        header {bytes} NOT NULL, output {bytes}, failure {bytes})""",
+        header {bytes} NOT NULL, output {bytes}, failure {bytes}, failed_node TEXT)""",
     "CREATE UNIQUE INDEX runs_by_key ON runs (key) WHERE key IS NOT NULL",
     "CREATE INDEX runs_by_session ON runs (session, number) WHERE session IS NOT NULL",
-    "CREATE INDEX runs_by_root ON runs (root) WHERE root IS NOT NULL",
+    "CREATE INDEX runs_by_root ON runs (root, number) WHERE root IS NOT NULL",
     "CREATE INDEX runs_by_wake ON runs (wake) WHERE wake IS NOT NULL",
     "CREATE INDEX runs_by_status ON runs (status, number) WHERE status != 'succeeded'",
+    "CREATE INDEX runs_by_failed_node ON runs (failed_node, number) WHERE failed_node IS NOT NULL",
     # One row holds the records that one commit added to one run.
     "CREATE TABLE records (position {serial}, run {int} NOT NULL, records {bytes} NOT NULL)",
     "CREATE INDEX records_by_run ON records (run, position)",
@@ -33,6 +34,17 @@ TABLES = [
         kind TEXT NOT NULL, asked {real} NOT NULL, question {bytes} NOT NULL)""",
     "CREATE INDEX questions_by_run ON questions (run, step, call)",
     "CREATE INDEX questions_by_root ON questions (root)",
+    "CREATE INDEX questions_by_age ON questions (asked, id)",
+    # The audit trail holds no prompt, argument or result. `run` is the root run.
+    """CREATE TABLE audit (
+        position {serial}, time {real} NOT NULL, kind TEXT NOT NULL, who TEXT NOT NULL, target TEXT NOT NULL,
+        outcome TEXT NOT NULL, topology TEXT NOT NULL, revision {int} NOT NULL, run TEXT, step TEXT, node TEXT,
+        version TEXT, elapsed_s {real} NOT NULL, tokens {int} NOT NULL, input_tokens {int}, output_tokens {int},
+        cost {real} NOT NULL, detail TEXT NOT NULL)""",
+    "CREATE INDEX audit_by_run ON audit (run, position) WHERE run IS NOT NULL",
+    # Only a run that is part of a trace has a row. `run` is its number.
+    "CREATE TABLE traces (run {int} PRIMARY KEY, trace TEXT NOT NULL)",
+    "CREATE INDEX traces_by_trace ON traces (trace, run)",
     # Small state that belongs to no run, such as the evidence in a rollout.
     "CREATE TABLE notes (name TEXT PRIMARY KEY, note {bytes} NOT NULL)",
     *EVENT_TABLES,

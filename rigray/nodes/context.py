@@ -22,6 +22,7 @@ from rigray.spec.messages import (
     ONCE,
     PERMIT,
     SPOKE,
+    TOOL,
     WAIT,
     WAKE,
     Answer,
@@ -31,6 +32,7 @@ from rigray.spec.messages import (
     Usage,
     Work,
 )
+from rigray.spec.sensitive import Masker
 from rigray.spec.units import parse_duration
 from rigray.spec.values import NULL, Unstorable, Value, decode, digest, encode, to_value
 
@@ -74,6 +76,8 @@ class Context:
 
     route: str | None = None
     """Set by a routing node to the one of its routes that is taken."""
+    masker: Masker | None = None
+    """Knows the sensitive values of this attempt's tool calls, before the scheduler does."""
     abandoned = False
     """True once the attempt has been cancelled for good, as when its run is: the step will not run again."""
 
@@ -195,6 +199,9 @@ class Context:
             if answer.failure:
                 raise StepError.from_failure(answer.failure)
             return decode(answer.value)
+        if kind == TOOL and (fields := self.setup.uses.get("tools", {}).get(target, {}).get("sensitive")):
+            self.masker = self.masker or Masker()
+            self.masker.learn_encoded(fields, argument)
         if before:
             await before()
         if once:
@@ -214,7 +221,8 @@ class Context:
 
     def note(self, kind: str, target: str, detail: Any = None, failure: Failure | None = None) -> None:
         """Put something on the run's record that is never replayed, such as a refused call."""
-        self._report("", kind, target, NULL, failure, time.perf_counter(), CallNotes(detail=detail), replay=False)
+        notes = CallNotes(detail=detail)
+        self._report(f"note:{target}", kind, target, NULL, failure, time.perf_counter(), notes, replay=False)
 
     async def permit(self, name: str, amount: int = 1) -> None:
         """Wait for room under a rate limit of the whole deployment. A name that begins `tool:` also spends budget."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import sys
 from collections import OrderedDict
 from collections.abc import Sequence
@@ -14,6 +15,7 @@ from rigray.core.records import Attempted, Header, Opened, Question, Requeued
 from rigray.core.state import Run
 from rigray.errors import Failure, NotFound, Overloaded, RigrayError, Unavailable
 from rigray.runtime.links import Link
+from rigray.runtime.masks import Masks
 from rigray.runtime.recent_text import RecentText
 from rigray.spec.messages import (
     Abandon,
@@ -62,6 +64,11 @@ class Callers:
         self._with_mail: set[Caller] = set()
         self._held_check = 0.0
         self._recent = RecentText()
+        self._printed: list[Printed] = []
+
+    @functools.cached_property
+    def _masks(self) -> Masks:
+        return Masks.of(self._scheduler)
 
     def join(self, link: Link) -> Caller:
         caller = Caller(link)
@@ -223,6 +230,7 @@ class Callers:
         return run_id
 
     def _tell(self, run_id: str, revision: int, status: str, value: bytes, failure: Failure | None) -> None:
+        failure = failure and self._masks.masker(run_id).failure(failure)
         for caller, ticket in self._take_waiting(run_id):
             self.post(caller, Outcome(ticket, run_id, revision, status, value, failure))
 
@@ -260,6 +268,9 @@ class Callers:
 
     def show_records(self, runs: dict[Run, None]) -> None:
         """Tell followers about the steps in the records that are about to be committed."""
+        self._masks.observe(runs)
+        if self._printed:
+            self._print()
         for run in runs if self._following else ():
             root = run.header.root or run.id
             for record in run.log if root in self._following else ():
@@ -270,7 +281,7 @@ class Callers:
                 elif isinstance(record, Attempted):
                     node = self._engine.catalog.lanes[record.version].version.node
                     kind, text = ("failed", record.failure.message) if record.failure else ("finished", "")
-                    self._show(root, Progress(run.id, node, record.step, kind, text))
+                    self._show(root, Progress(run.id, node, record.step, kind, text and self._masks.text(root, text)))
 
     def pass_on(self, message: Progress | Printed) -> None:
         if isinstance(message, Progress):
@@ -278,14 +289,21 @@ class Callers:
             root, step = (run.header.root or run.id, run.steps.get(message.step)) if run else (message.run, None)
             self._recent.add(root, message, step.attempt if step else 0)
             self._show(root, message)
-            return
+        else:
+            self._printed.append(message)  # until the values that came with it are known
+
+    def _print(self) -> None:
         listeners = [
             caller for caller in self.all if caller.wants_prints and caller.link.backlog() < _SLOW_READER_BYTES
         ]
-        for caller in listeners:
-            self.post(caller, message)
-        if not listeners:
-            print(f"[{message.node}] {message.text}", end="", file=sys.stderr, flush=True)
+        printed, self._printed = self._printed, []
+        for message in printed:
+            for run_id in message.runs:
+                message.text = self._masks.masker(run_id).text(message.text)
+            for caller in listeners:
+                self.post(caller, message)
+            if not listeners:
+                print(f"[{message.node}] {message.text}", end="", file=sys.stderr, flush=True)
 
     def _show(self, run_id: str, progress: Progress) -> None:
         for caller, ticket in self._following.get(run_id, ()):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Self
 
 from rigray.core.board import Commands
 from rigray.spec.revision import Revision
@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from rigray.runtime.scheduler import Scheduler
 
 EXTENSIONS: tuple[str, ...] = (
+    "rigray.runtime.masks:Masks",
     "rigray.runtime.rollouts:Rollouts",
     "rigray.runtime.scaling:Scaling",
     "rigray.runtime.ingress:Ingress",
@@ -26,6 +27,11 @@ class Extension:
         self._scheduler = scheduler
         self._engine = scheduler.engine
         self._journal = scheduler.journal
+
+    @classmethod
+    def of(cls, scheduler: Scheduler) -> Self:
+        """Return a scheduler's extension of this class."""
+        return next(extension for extension in scheduler.extensions if isinstance(extension, cls))
 
     def serving(self, revision: Revision) -> None:
         """The scheduler has begun to serve, or a new revision has been committed."""

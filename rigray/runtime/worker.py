@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import contextvars
 import inspect
 import os
 import socket
@@ -57,6 +58,10 @@ class _Attempt:
         """Set once it has begun: a task that is cancelled before then never runs at all."""
         self.context: Context | None = None
         self.batch: list[_Attempt] | None = None
+
+
+_running: contextvars.ContextVar[Sequence[_Attempt]] = contextvars.ContextVar("rigray_attempts", default=())
+"""The attempts on whose behalf a task or a thread works."""
 
 
 class Worker:
@@ -174,6 +179,7 @@ class Worker:
         task = attempt.task = asyncio.current_task(self._loop)
         binding, context, given = self._binding, None, None
         value, failure = NULL, None
+        _running.set((attempt,))
         try:
             if attempt.stopped:
                 raise asyncio.CancelledError
@@ -184,6 +190,7 @@ class Worker:
         except BaseException as error:  # even SystemExit fails its step, and no other
             failure = STOPPED if attempt.stopped else describe(error)
         self._tasks.discard(task)
+        attempt.task = None  # which refers to the attempt, through `_running`
         if context is not None:
             if context.halted and context.halted is not STOPPED:
                 failure = context.halted
@@ -196,6 +203,7 @@ class Worker:
         task = asyncio.current_task()
         for attempt in batch:
             attempt.task = task
+        _running.set(batch)
         await self._try_together(batch)
         for attempt in batch:
             self._finish(attempt, NULL, STOPPED)
@@ -262,4 +270,9 @@ class Worker:
     def printed(self, text: str, *, stderr: bool) -> None:
         """Pass on what the node printed. Any thread may call this."""
         text = self._texts.text(text).encode(errors="backslashreplace").decode()
-        self._loop.call_soon_threadsafe(self._send, Printed(self._setup.node, text, stderr))
+        attempts = _running.get()
+        for attempt in attempts:
+            if attempt.context and attempt.context.masker:
+                text = attempt.context.masker.text(text)
+        runs = list({attempt.work.root or attempt.work.run for attempt in attempts})
+        self._loop.call_soon_threadsafe(self._send, Printed(self._setup.node, text, stderr, runs))

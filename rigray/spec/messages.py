@@ -15,6 +15,8 @@ WAIT, WAKE = "wait", "wake"  # around a wait that the scheduler knows nothing ab
 BUDGET = "budget"  # asks what is left of it
 MODEL, TOOL = "model", "tool"
 STUCK = "stuck"  # a note that a step has left a blocked thread behind
+REFUSAL = "refusal"  # a note that the scheduler refused a call
+INTERRUPTED = "interrupted"  # a note that an attempt was stopped in the middle of a call
 STOPPED = Failure("stopped", "the attempt was stopped")
 
 
@@ -153,6 +155,8 @@ class Printed(Message):
     node: str
     text: str
     stderr: bool
+    runs: list[str] = []
+    """Those whose step printed it."""
 
 
 # From a caller to the scheduler. The reply carries the request's ticket.

@@ -8,7 +8,11 @@ from collections.abc import Collection, Iterator
 from typing import Any
 from urllib.parse import quote
 
+from msgspec.structs import replace
+
+from rigray.errors import Failure
 from rigray.spec.secrets import MASK
+from rigray.spec.values import Value, decode, encode
 
 _SHORT = 6
 """A value shorter than this is masked only where it stands as a word of its own."""
@@ -30,6 +34,22 @@ class Masker:
             escaped = (json.dumps(text)[1:-1], json.dumps(text, ensure_ascii=False)[1:-1], repr(text)[1:-1])
             self._texts.update((text, quote(text, safe=""), *escaped))
             self._pattern = None
+
+    def learn_encoded(self, fields: Collection[str], value: Value) -> None:
+        """Like `learn`, but a value that names none of the fields is not decoded."""
+        if any(encode(name) in value for name in fields):
+            self.learn(fields, decode(value))
+
+    def failure(self, failure: Failure) -> Failure:
+        """Mask an error's message and traceback."""
+        traceback = failure.traceback and self.text(failure.traceback)
+        return replace(failure, message=self.text(failure.message), traceback=traceback)
+
+    def excerpt(self, text: str) -> str:
+        """Mask text that may have been cut in the middle of a value."""
+        text = self.text(text)
+        ends = [size for one in self._texts for size in range(_SHORT, len(one)) if text.endswith(one[:size])]
+        return text[: -max(ends)] + MASK if ends else text
 
     def text(self, text: str) -> str:
         """Mask text, in which a value may be quoted as JSON, as Python or in a URL."""

@@ -1,0 +1,76 @@
+"""A marked value is masked wherever a run is shown, and reaches only the run's own caller."""
+
+import msgspec
+import pytest
+
+import rigray
+from tests.support import cli, wait_until
+
+CONTACT = "kim@example.org"
+
+
+def shown(data):
+    return msgspec.json.encode(data).decode()
+
+
+@rigray.tool(effect="none", sensitive=["contact"])
+def look_up(name: str) -> dict:
+    """Find a customer."""
+    return {"contact": CONTACT, "city": "Oslo"}
+
+
+async def find(name: str, ctx: rigray.Context) -> str:
+    return (await ctx.tool("look_up", name=name))["contact"]
+
+
+def bounce(address: str):
+    raise ValueError(f"mail to {address} bounced")
+
+
+def finding(name="shop"):
+    graph = rigray.TopologyGraph(name, tools=[look_up])
+    graph.add_node("find", find, tools=["look_up"])
+    return graph
+
+
+def test_the_caller_gets_the_value_and_the_history_does_not(local, store):
+    app = local(finding(), store=store)
+    run = app.submit("Kim")
+    assert run.result() == CONTACT
+    [step] = run.steps()
+    assert step.calls[0].output == {"contact": "[redacted]", "city": "Oslo"}
+    assert CONTACT not in shown(run.detail())
+
+
+def test_the_error_of_another_node_in_a_child_run_is_masked_everywhere(local):
+    graph = finding()
+    graph.add_node("mail", rigray.TopologyGraph.chain("mail", bounce))
+    graph.add_edge("find", "mail")
+    app = local(graph)
+    run = app.submit("Kim", session=CONTACT)
+    with pytest.raises(rigray.RunFailed, match=r"mail to \[redacted\] bounced") as raised:
+        run.result()
+    child = app.get_run(run.steps()[1].calls[0].target)
+    pages = [shown(app.runs()), shown(run.detail()), shown(child.detail()), raised.value.traceback]
+    pages += [cli(*command).stdout for command in (["runs"], ["show", run.id], ["show", child.id, "--json"])]
+    for page in pages:
+        assert "[redacted]" in page
+        assert CONTACT not in page
+
+
+def test_a_question_does_not_show_the_value(local):
+    graph = finding()
+    graph.add_node("confirm", type="human", prompt="Write to {{ value }}?")
+    graph.add_edge("find", "confirm")
+    app = local(graph)
+    app.submit("Kim")
+    assert wait_until(app.pending)[0].prompt == "Write to [redacted]?"
+
+
+def test_marking_a_field_masks_it_in_earlier_runs(local):
+    app = local(rigray.TopologyGraph("shop").add_node("echo", type="template", template="{{ input.contact }}"))
+    run = app.submit({"contact": CONTACT})
+    run.result()
+    assert CONTACT in shown(run.detail())
+    app.apply(finding())
+    assert CONTACT not in shown(run.detail())
