@@ -70,7 +70,10 @@ def deploy(
     """
     from rigray.topology.documents import load
     from rigray.topology.freeze import freeze
+    from rigray.topology.graph import TopologyGraph
 
+    if not isinstance(graph, TopologyGraph | Package | str | os.PathLike):
+        raise BadInput(f"deploy takes a TopologyGraph or a file's path, not {graph!r:.60}. See TopologyGraph.chain.")
     if host not in ("ray", "local"):
         raise BadInput(f'there is no host "{host}".{suggest(host, ["ray", "local"])}')
     if detached and host == "local":

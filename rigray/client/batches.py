@@ -8,13 +8,27 @@ from collections.abc import Generator, Iterable
 from typing import Any
 
 from rigray.client.connection import Connection
-from rigray.client.runs import output_of
+from rigray.client.runs import Run, output_of
 from rigray.client.submitting import submission
 from rigray.errors import BadInput, Overloaded, RunFailed
+from rigray.spec.messages import Submit
 from rigray.spec.values import digest
 
 WINDOW = 1024
 _WINDOW_BYTES = 256 * 2**20
+
+
+def _place_in_batch(submit: Submit, index: int) -> None:
+    if submit.key is not None:  # with the input's hash, so that a changed input is run rather than remembered
+        submit.key, submit.reopen = f"{submit.key}:{index}:{digest(submit.value)}", True
+
+
+def start_keyed(connection: Connection, value: Any, *, key: str | None, session: str | None) -> Run:
+    """Start a run that resumes as a batch of one does."""
+    submit = submission(connection, value, wait=False, idempotency_key=key, session=session)
+    _place_in_batch(submit, 0)
+    outcome = connection.ask(submit)
+    return Run(connection, outcome.run, outcome.revision)
 
 
 def run_all(
@@ -48,8 +62,7 @@ def run_all(
                 future.set_exception(error if error is value else BadInput(f"item {index}: {error}"))
                 flying.append((0, 0, future))
             else:
-                if key is not None:  # with the input's hash, so that a changed input is run rather than remembered
-                    submit.key, submit.reopen = f"{key}:{index}:{digest(submit.value)}", True
+                _place_in_batch(submit, index)
                 flying.append((submit.ticket, len(submit.value), future))
                 size += len(submit.value)
                 connection.send(submit, future)

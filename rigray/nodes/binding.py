@@ -14,7 +14,7 @@ import msgspec
 
 from rigray.errors import StepError
 from rigray.spec.callables import read_signature
-from rigray.spec.values import Unstorable, Value, decode, to_value, within_limit
+from rigray.spec.values import Unstorable, Value, decode, to_value
 
 _PLAIN = (int, str, bool)
 _decode_fields = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
@@ -68,7 +68,7 @@ class Converter:
         if self._hint in _PLAIN and type(data := decode(value)) is self._hint:
             return data
         try:
-            return self._adapter.validate_json(value)
+            return self._adapter.validate_json(value, by_alias=True, by_name=True)
         except ValueError as error:
             raise StepError(self._describe(error), "bad_input", final=True) from None
 
@@ -76,7 +76,7 @@ class Converter:
         try:
             if self._hint is Any or (type(data) is self._hint and self._hint in _PLAIN):
                 return to_value(data, self._name)
-            return within_limit(to_value(self._adapter.validate_python(data), self._name), self._name)
+            return to_value(self._adapter.validate_python(data, by_alias=True, by_name=True), self._name)
         except Unstorable as error:
             raise StepError(str(error), "bad_value", final=True) from None
         except ValueError as error:
@@ -107,7 +107,8 @@ class Binding:
             converter.prepare()
         self.dump = self._result.dump
         self._first = signature.parameters[0] if signature.parameters else None
-        self._is_single = len(signature.parameters) == 1 and not signature.takes_any_keyword
+        self._is_single = signature.takes_one_value
+        self._positional = [p for p in signature.parameters if p.kind is p.POSITIONAL_ONLY]
 
     def arguments(self, value: Value, context: Any) -> tuple[tuple[Any, ...], dict[str, Any]]:
         keywords = {self._signature.context: context} if self._signature.context else {}
@@ -120,14 +121,20 @@ class Binding:
             keywords[first.name] = argument
         elif first is not None or self._signature.takes_any_keyword:
             keywords.update(self.by_name(value))
+            return tuple(keywords.pop(p.name, p.default) for p in self._positional), keywords
         return (), keywords
 
     def _goes_whole(self, value: Value) -> bool:
         """A function whose other parameters have defaults takes, as its first, a value that does not name it."""
         assert self._first is not None
-        if self._required != [self._first.name]:
-            return not self._required and not value.startswith(b"{")
-        return not value.startswith(b"{") or self._first.name not in _decode_fields(value)
+        if self._required not in ([], [self._first.name]):
+            return False
+        if not value.startswith(b"{"):
+            return True
+        fields = _decode_fields(value)
+        if self._required:
+            return self._first.name not in fields
+        return bool(fields) and not self._signature.takes_any_keyword and not fields.keys() & self._loaders.keys()
 
     def by_name(self, value: Value) -> dict[str, Any]:
         """Bind the fields of a dict to the parameters of the same names."""

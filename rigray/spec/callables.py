@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import inspect
+import re
 import types
 import typing
 from collections.abc import Callable
@@ -43,6 +44,13 @@ class Signature:
     is_async: bool
     takes_any_keyword: bool
 
+    @property
+    def takes_one_value(self) -> bool:
+        """Whether its input always goes whole to its only parameter."""
+        return len(self.parameters) == 1 and (
+            not self.takes_any_keyword or self.parameters[0].kind is inspect.Parameter.POSITIONAL_ONLY
+        )
+
 
 def read_signature(target: Any, hints: dict[str, Any] | None = None) -> Signature:
     """Describe how a function, an instance, or the instances of a class are called."""
@@ -57,7 +65,7 @@ def read_signature(target: Any, hints: dict[str, Any] | None = None) -> Signatur
         declared = [parameter for parameter in declared if parameter.name not in target.keywords]
     if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
         raise BadInput("a generator cannot be a node: return a list, or send text with ctx.stream")
-    context = next((parameter.name for parameter in declared if _is_context(parameter)), None)
+    context = next((parameter.name for parameter in declared if _is_context(parameter, function)), None)
     parameters = [p for p in declared if p.name != context and p.kind not in (p.VAR_KEYWORD, p.VAR_POSITIONAL)]
     if not parameters and any(p.kind is p.VAR_POSITIONAL for p in declared):
         parameters = [inspect.Parameter("value", inspect.Parameter.POSITIONAL_ONLY)]
@@ -78,13 +86,17 @@ def _function_of(target: Any) -> Any:
     return kind.__call__
 
 
-def _is_context(parameter: inspect.Parameter) -> bool:
-    annotation = parameter.annotation
-    if isinstance(annotation, type):
-        return annotation.__module__.startswith("rigray.") or (
-            annotation is parameter.empty and parameter.name == "ctx"
-        )
-    return parameter.name == "ctx" or str(annotation).startswith("rigray.Context")
+def _is_context(parameter: inspect.Parameter, function: Any) -> bool:
+    hint = parameter.annotation
+    if isinstance(hint, str):
+        try:
+            hint = _resolve_hints(function, {parameter.name}).get(parameter.name, Any)
+        except BadInput:  # imported for type checkers only, or left out of a pickle
+            return re.search(r"\bContext\b", hint) is not None
+    if hint in (parameter.empty, Any):
+        return parameter.name == "ctx"
+    kinds = typing.get_args(hint) if typing.get_origin(hint) in (typing.Union, types.UnionType) else [hint]
+    return any(getattr(kind, "__module__", "") == "rigray.nodes.context" for kind in kinds)
 
 
 def _resolve_hints(function: Any, names: set[str]) -> dict[str, Any]:
@@ -93,5 +105,5 @@ def _resolve_hints(function: Any, names: set[str]) -> dict[str, Any]:
     try:
         holder = types.SimpleNamespace(__annotations__=written)
         return typing.get_type_hints(holder, getattr(function, "__globals__", {}), include_extras=True)
-    except NameError as error:
+    except (NameError, AttributeError) as error:
         raise BadInput(f"an annotation cannot be read: {error}. Import the type where the module runs") from None

@@ -105,6 +105,13 @@ class NodeSpec(Options):
         """Yield the key and the description of each mistake that shows once its `uses` are known."""
         return iter(())
 
+    def placed(self, *, is_inner: bool, conditions: list[str]) -> Self:
+        """Settle the defaults that depend on the node's place in the graph.
+
+        An inner node is a spoke, or part of an included topology. `conditions` are those on its outgoing edges.
+        """
+        return self
+
     def route_targets(self) -> list[str]:
         """Name the nodes among which the runner chooses with `ctx.route`. Edges to them are implied."""
         return []

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from typing import Any
 
 from rigray.errors import suggest
@@ -38,12 +39,13 @@ def _expand(given: Any) -> dict[str, Any]:
     if isinstance(given, list):
         if len(given) != 1:
             raise ValueError("a list in a short schema holds one item type, as in [string]; for choices write enum")
-        return {"type": "array", "items": _expand(given[0])}
+        item = _expand(given[0])
+        return {"type": "array", "items": item, **_lift_definitions([item])}
     if isinstance(given, dict):
         if _is_full(given):
-            return given
+            return dict(given)
         fields = {name: _expand(part) for name, part in given.items()}
-        return {"type": "object", "properties": fields, "required": list(fields)}
+        return {"type": "object", "properties": fields, "required": list(fields), **_lift_definitions(fields.values())}
     if given is None or isinstance(given, int | float):
         raise ValueError(f"{given!r} is not a schema")
     import pydantic
@@ -52,6 +54,16 @@ def _expand(given: Any) -> dict[str, Any]:
         return pydantic.TypeAdapter(given).json_schema()
     except pydantic.PydanticUserError:
         raise ValueError(f"{given!r} is not a schema, nor a type that has one") from None
+
+
+def _lift_definitions(parts: Iterable[dict[str, Any]]) -> dict[str, Any]:
+    """Take the `$defs` out of the parts, since their references are looked up from the root."""
+    lifted: dict[str, Any] = {}
+    for part in parts:
+        for name, definition in part.pop("$defs", {}).items():
+            if lifted.setdefault(name, definition) != definition:
+                raise ValueError(f'two different types are both named "{name}"')
+    return {"$defs": lifted} if lifted else {}
 
 
 def _is_full(given: dict[str, Any]) -> bool:
@@ -66,13 +78,16 @@ def _is_full(given: dict[str, Any]) -> bool:
 
 
 class SchemaCheck:
-    """A compiled schema. It never fetches a remote `$ref`. With a `mask`, its messages quote no part of a value."""
+    """A compiled schema. It never fetches a remote `$ref`. With a `mask`, its messages quote no part of a value.
 
-    def __init__(self, schema: dict[str, Any], *, mask: str | None = None) -> None:
+    `options` are those of `jsonschema_rs.validator_for`.
+    """
+
+    def __init__(self, schema: dict[str, Any], *, mask: str | None = None, **options: Any) -> None:
         import jsonschema_rs
 
         try:
-            self._validator = jsonschema_rs.validator_for(schema, retriever=_refuse_remote, mask=mask)
+            self._validator = jsonschema_rs.validator_for(schema, retriever=_refuse_remote, mask=mask, **options)
         except (ValueError, jsonschema_rs.ReferencingError) as error:
             raise ValueError(f"not a valid JSON Schema: {str(error).splitlines()[0]}") from None
 

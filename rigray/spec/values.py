@@ -19,6 +19,8 @@ encode = msgspec.json.Encoder().encode
 decode = msgspec.json.Decoder().decode
 _decode_items = msgspec.json.Decoder(list[msgspec.Raw]).decode
 _SCALARS = frozenset({int, str, bool, type(None)})
+_SIGNS_OF_LOSS = (b"null", b"NaN", b"Infinity", b"**********")
+"""Pydantic writes these for a float that JSON cannot hold, and for a secret."""
 
 
 class Unstorable(ValueError):
@@ -48,9 +50,8 @@ def within_limit(value: Value, name: str) -> Value:
 def _encode_rich(data: object, name: str) -> Value:
     import pydantic_core
 
-    value = pydantic_core.to_json(data)
-    # A bare float is written as NaN or Infinity, and one inside a model as null.
-    if (b"NaN" in value or b"Infinity" in value or b"null" in value) and (problem := find_unstorable(data, name)):
+    value = pydantic_core.to_json(data, by_alias=False)  # a model may read other aliases than it writes
+    if any(sign in value for sign in _SIGNS_OF_LOSS) and (problem := find_unstorable(data, name)):
         raise Unstorable(problem)
     return value
 
@@ -83,6 +84,8 @@ def find_unstorable(data: object, path: str, depth: int = 0) -> str | None:
 def _unstorable_leaf(data: object, path: str) -> str | None:
     import pydantic_core
 
+    if hasattr(data, "get_secret_value"):
+        return f"{path} is a secret, which would be stored. Give a credential to the node that needs it, in its args"
     try:
         pydantic_core.to_json(data)
     except ValueError:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import importlib
 import inspect
 import pkgutil
@@ -38,6 +39,8 @@ def capture(given: Any, folders: Sequence[Path], *, inspect_it: bool = True) -> 
 
     Without `inspect_it`, a module that cannot be imported here is left for its actor's own environment.
     """
+    if isinstance(given, functools.partial) and inspect.isclass(given.func):
+        raise BadInput(f"give the class {given.func.__name__} itself, with its constructor's arguments in args={{…}}")
     name = given if isinstance(given, str) else importable_name(given)
     if name is None and not callable(given):
         raise BadInput(f"{given!r:.60} is not a function, a class or module:name")
@@ -102,7 +105,7 @@ def _describe(target: Any, signature: Signature) -> dict[str, Any]:
     schemas = {p.name: _json_schema(signature.hints.get(p.name, Any), p.name, "validation") for p in parameters}
     required = [parameter.name for parameter in parameters if parameter.default is parameter.empty]
     accepts = None
-    if len(parameters) == 1 and not signature.takes_any_keyword:
+    if signature.takes_one_value:
         accepts = schemas[parameters[0].name]
     elif parameters:
         shared = {name: part for schema in schemas.values() for name, part in schema.pop("$defs", {}).items()}
@@ -127,7 +130,7 @@ def _describe(target: Any, signature: Signature) -> dict[str, Any]:
 
 def _json_schema(hint: Any, name: str, mode: Any) -> dict[str, Any]:
     try:
-        schema: dict[str, Any] = pydantic.TypeAdapter(hint).json_schema(mode=mode)
+        schema: dict[str, Any] = pydantic.TypeAdapter(hint).json_schema(mode=mode, by_alias=False)
     except pydantic.PydanticUserError as error:
         why = str(error).splitlines()[0] if error.code == "typed-dict-version" else "it has no JSON form"
         raise BadInput(f"{name} is annotated {hint!r}, which cannot pass between nodes: {why}") from None

@@ -57,6 +57,15 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         return reduced
 
 
+class _NamingPickler(_Pickler):
+    """Writes what a version's name is made from, which must not depend on the order of a set in this process."""
+
+    def persistent_id(self, obj: Any) -> Any:
+        if type(obj) in (set, frozenset):
+            return [type(obj).__name__, *sorted(obj, key=repr)]
+        return None
+
+
 class _PlacingPickler(_Pickler):
     """Also keeps each function's file and source, for tracebacks. They are no part of a version's identity."""
 
@@ -79,7 +88,7 @@ class _PlacingPickler(_Pickler):
 def from_pickle(target: Any) -> tuple[str, Bundle]:
     name = getattr(target, "__qualname__", type(target).__qualname__)
     file, unplaced = io.BytesIO(), io.BytesIO()
-    pickler, plain = _PlacingPickler(file), _Pickler(unplaced)
+    pickler, plain = _PlacingPickler(file), _NamingPickler(unplaced)
     try:
         for each in (pickler, plain):
             each.dump((target, read_signature(target).hints))

@@ -98,7 +98,7 @@ def check_types(resolved: Resolved, structure: Structure, problems: Problems) ->
         keys = [other.key for other in incoming[edge.target]] if edge.max_loops is None else []
         for source in _serving(resolved.nodes[edge.source]):
             for target in resolved.nodes[edge.target].versions():
-                if reason := _edge_misfit(source, target, edge.key, keys):
+                if reason := _edge_misfit(resolved, source, target, edge.key, keys):
                     problems.add(
                         ("edges", (edge.source, edge.target)),
                         f'node "{edge.target}" cannot take what "{edge.source}" gives: {reason}. '
@@ -110,11 +110,20 @@ def _serving(node: ResolvedNode) -> list[ResolvedNode]:
     return [node] if node.candidate and node.candidate[0].shadow else node.versions()
 
 
-def _edge_misfit(source: ResolvedNode, target: ResolvedNode, key: str, keys: list[str]) -> str | None:
-    wanted = target.spec.input_json_schema()
+def _schemas(resolved: Resolved, node: ResolvedNode) -> tuple[Schema | None, Schema | None]:
+    """Return what a node takes and gives. A `tool` node's contract says that, and null stands for no arguments."""
+    if tool := node.spec.type == "tool" and resolved.sections["tools"].get(getattr(node.spec, "tool", "")):
+        return {**(tool.input_schema or {}), "type": ["object", "null"]}, tool.output_schema
+    return node.spec.input_json_schema(), node.spec.output_json_schema()
+
+
+def _edge_misfit(
+    resolved: Resolved, source: ResolvedNode, target: ResolvedNode, key: str, keys: list[str]
+) -> str | None:
+    wanted = _schemas(resolved, target)[0]
     if target.spec.input is not None or isinstance(target.spec.for_each, str):
         return None
-    given: Schema = source.spec.output_json_schema() or {}
+    given: Schema = _schemas(resolved, source)[1] or {}
     shared = {"$defs": given.get("$defs", {})}
     if source.spec.for_each:
         given = {"type": "array", "items": given, **shared}

@@ -111,6 +111,7 @@ class _Resolver:
         resolved = Resolved(graph, keys, settings, sections, nodes, {p: e for p, e in edges.items() if e}, edge_keys)
         self._freeze_environment(resolved)
         resolved.structure = check_structure(resolved, problems)
+        self._place(resolved)
         resolve_uses(resolved, problems, strict=self._variables.strict)
         check_prerequisites(resolved, problems)
         if settings.events:
@@ -118,6 +119,17 @@ class _Resolver:
             for path, message in settings.events.problems(entries, settings.api.path if settings.api else None):
                 problems.add(path, message)
         return resolved
+
+    def _place(self, resolved: Resolved) -> None:
+        spokes = {target for _, target in resolved.graph.calls}
+        conditions: dict[str, list[str]] = {}
+        for edge in resolved.structure.edges:
+            if edge.condition is not None:
+                conditions.setdefault(edge.source, []).append(edge.condition)
+        for id, node in resolved.nodes.items():
+            is_inner = id in spokes or self._resolution.depth > 0
+            for version in node.versions():
+                version.spec = version.spec.placed(is_inner=is_inner, conditions=conditions.get(id, []))
 
     def _freeze_environment(self, resolved: Resolved) -> None:
         """Keep the variables that give the default model. An editor's own are taken only where there were none."""

@@ -73,3 +73,48 @@ def test_several_parameters_are_bound_by_name(local):
 
     app = local(TopologyGraph.chain("bound", greet))
     assert [app.run({"name": "a", "times": 2, "other": 0}), app.run("b")] == ["aa", "b"]
+
+
+@pytest.mark.parametrize("kind", ["alias", "validation_alias", "serialization_alias"])
+def test_a_model_with_aliases_arrives_as_it_was_sent(local, kind):
+    class User(pydantic.BaseModel):
+        user_id: int = pydantic.Field(0, **{kind: "userId"})
+
+    def make(x: int) -> User:
+        return User.model_construct(user_id=x)
+
+    def use(user: User) -> int:
+        return user.user_id
+
+    assert local(TopologyGraph.chain("aliases", make, use)).run(7) == 7
+
+
+def test_a_secret_fails_its_node_rather_than_arriving_as_stars(local):
+    class Login(pydantic.BaseModel):
+        password: pydantic.SecretStr
+
+    with pytest.raises(rigray.RunFailed, match=r"output\.password is a secret"):
+        local(TopologyGraph.chain("login", lambda x: Login(password=x))).run("hunter2")
+
+
+def with_context(x: "int", context: "rigray.Context | None" = None):
+    return [x, context.attempt]
+
+
+def with_retrieved_text(question: "str", ctx: "str"):
+    return question + ctx
+
+
+@pytest.mark.parametrize(
+    ("function", "given", "expected"),
+    [
+        (with_context, 5, [5, 1]),
+        (with_retrieved_text, {"question": "a", "ctx": "b"}, "ab"),
+        (lambda row=None, n=3: [row, n], {"x": 1}, [{"x": 1}, 3]),
+        (lambda row=None, n=3: [row, n], {"n": 1}, [None, 1]),
+        (lambda *args, **keywords: [args, keywords], {"value": 1, "unit": "kg"}, [[{"value": 1, "unit": "kg"}], {}]),
+        (lambda a, b, c=3, /: [a, b, c], {"b": 2, "a": 1}, [1, 2, 3]),
+    ],
+)
+def test_no_signature_loses_or_mistakes_its_input(local, function, given, expected):
+    assert local(TopologyGraph.chain("bound", function)).run(given) == expected

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import argparse
 import contextlib
-import secrets
 import sys
 from collections import deque
 from collections.abc import Iterator
@@ -13,6 +12,7 @@ from typing import TYPE_CHECKING, Any, TextIO
 import msgspec
 
 import rigray
+from rigray.cli.batch_keys import batch_key
 from rigray.cli.inputs import open_text, read_input, read_lines
 from rigray.cli.options import Commands, add_command, print_json
 from rigray.errors import BadInput, RigrayError, RunFailed
@@ -49,6 +49,7 @@ def run(arguments: argparse.Namespace) -> int:
     """
     from rigray.app import DEFAULT_STORE, join_live
     from rigray.cli.attendant import Attendant, answer_command, has_terminal
+    from rigray.client.batches import start_keyed
 
     if arguments.inputs and arguments.session:
         raise BadInput("--session is for a single --input: the runs of a batch do not take turns")
@@ -78,8 +79,9 @@ def run(arguments: argparse.Namespace) -> int:
             owns=live is None,
         )
         if lines is not None:
-            return _run_batch(app, attendant, lines, arguments, check, output)
-        started = app.submit(value, idempotency_key=arguments.key, session=arguments.session)
+            with batch_key(arguments.key, app, arguments.inputs) as key:
+                return _run_batch(app, attendant, lines, arguments, key, check, output)
+        started = start_keyed(app._connection, value, key=arguments.key, session=arguments.session)
         try:
             result = attendant.see_through(started)
         except KeyboardInterrupt:
@@ -117,6 +119,7 @@ def _run_batch(
     attendant: Attendant,
     lines: TextIO,
     arguments: argparse.Namespace,
+    key: str,
     check: _InputCheck,
     output: TextIO,
 ) -> int:
@@ -124,7 +127,7 @@ def _run_batch(
 
     from rigray.cli.attendant import Parked
 
-    name, key = arguments.inputs, arguments.key or secrets.token_hex(4)
+    name = arguments.inputs
     total = None
     if lines.seekable():
         total = sum(1 for _ in read_lines(lines, name))
