@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import concurrent.futures
 import queue
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from rigray.client.connection import Connection
+from rigray.client.submitting import submission
 from rigray.errors import run_error
 from rigray.journal.history import RunDetail, RunInfo, StepInfo
 from rigray.spec.messages import Outcome, Progress, Wait
@@ -71,6 +72,22 @@ class Run:
         """Stop the run's steps and end it. Return False if it had already ended."""
         return self._connection.request("cancel", bool, run_id=self.id)
 
+    def fork(self, from_node: str | Sequence[str], *, latest: bool = False) -> Run:
+        """Start a new run that reuses this one's results, but runs `from_node` and all that follows from it again.
+
+        Those steps run for real, with their effects. `draft@2` names a later pass of a loop. The new run is on this
+        one's revision or, with `latest`, on the current one.
+        """
+        id, revision = self._connection.request(
+            "fork",
+            tuple[str, int],
+            run_id=self.id,
+            from_nodes=[from_node] if isinstance(from_node, str) else from_node,
+            latest=latest,
+            new_id=submission(self._connection, None, wait=False).run,
+        )
+        return Run(self._connection, id, revision)
+
     def steps(self) -> list[StepInfo]:
         """Return its steps so far, each with its input, output, version, attempts and calls."""
         return self.detail().steps
@@ -96,7 +113,7 @@ class Run:
     def __repr__(self) -> str:
         return f"<Run {self.id}>"
 
-    def _repr_html_(self) -> str:
+    def _repr_html_(self) -> str | None:
         from rigray.client.display import run_html
 
         return run_html(self)

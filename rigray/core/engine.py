@@ -18,6 +18,7 @@ from rigray.core import flow, parking, restore
 from rigray.core.board import Board, Commands
 from rigray.core.budgets import Account, over_budget, tighter
 from rigray.core.calls import CANCELLED
+from rigray.core.forking import Fork
 from rigray.core.pools import RateWindow, Worker, retune
 from rigray.core.records import AnyRecord, Begun, Ending, Header, Reopened, Undo
 from rigray.core.state import QUEUED, RESTORED, Run, Step
@@ -91,7 +92,7 @@ class Engine(Board):
         settings = self.catalog.current.settings
         return Crowding(reason, settings.get("overflow") == "reject", settings.get("queue_timeout_s"), until)
 
-    def accept(self, header: Header, *, begin: bool = True) -> Run:
+    def accept(self, header: Header, *, begin: bool = True, history: Value | None = None) -> Run:
         """Take on a new run. Without `begin` it is stored as queued, and waits for its turn in its session."""
         self._last_number = header.number = self._last_number + 1
         if header.parent is None:
@@ -101,7 +102,7 @@ class Engine(Board):
         run = self._enter(header)
         self.out.accepted.append(run)
         if begin:
-            self.begin(run)
+            self.begin(run, history)
         else:
             self._leave(run, "queued", None)
         return run
@@ -119,6 +120,25 @@ class Engine(Board):
             self.steps.fail_run(run, Failure("bad_input", f'there is no node "{entry}" at which a run can start'))
         if not run.steps:
             self._settled(run)
+
+    def fork(self, header: Header, fork: Fork) -> Run:
+        """Take on a run, of the revision in its header, that reuses another's results. A refusal changes nothing."""
+        fork.lay_out(Run(header, self.catalog.plan(header)), self.catalog)
+        self._last_number = header.number = self._last_number + 1
+        if self._intake:
+            self._intake.book(self.now)
+        run = self._enter(header)
+        self.out.accepted.append(run)
+        self.out.touched[run] = None
+        to_open = fork.lay_out(run, self.catalog)
+        for fan in list(run.fans.values()):
+            self.steps.advance(run, fan)
+        for node, value in to_open:
+            if run.ending is None:
+                self.steps.open(run, node, value)
+        if not run.steps:
+            self._settled(run)
+        return run
 
     def _enter(self, header: Header) -> Run:
         run = self.runs[header.id] = Run(header, self.catalog.plan(header))

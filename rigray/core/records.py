@@ -67,10 +67,12 @@ class Requeued(Record, tag=4):
 
 
 class Substituted(Record, tag=5):
-    """A step is finished with a value that no attempt returned: from `on_error`, or from an operator."""
+    """A step is finished with a value that no attempt returned: from `on_error`, an operator or another run."""
 
     step: str
     value: Value
+    reused_from: str | None = None
+    """In a fork, the run whose result this is."""
 
 
 class Looped(Record, tag=6):
@@ -159,9 +161,16 @@ class Undo(Record, tag=16):
     value: Value
 
 
+class Emitted(Record, tag=17):
+    """The events that a step gave to `ctx.emit`. Its successful attempt follows."""
+
+    step: str
+    events: list[Value]
+
+
 AnyRecord = (
     Opened | Attempted | Closed | Requeued | Substituted | Looped | LoopLeft
-    | Called | Returned | Ending | Reopened | Warned | Spent | Moved | Begun | Undo
+    | Called | Returned | Ending | Reopened | Warned | Spent | Moved | Begun | Undo | Emitted
 )  # fmt: skip
 
 
@@ -187,6 +196,7 @@ class Header(msgspec.Struct, array_like=True, omit_defaults=True, gc=False):
     """The node at which it starts, if not at all those that have no incoming edge."""
     budget: dict[str, float] | None = None
     """Limits that its submitter set, besides the topology's own."""
+    forked_from: str | None = None
 
 
 class Question(msgspec.Struct, frozen=True):

@@ -62,7 +62,7 @@ def apply(run: Run, record: r.AnyRecord, catalog: Catalog) -> None:
             holders: list[Step | Fan] = [*run.steps.values(), *run.fans.values()]
             for holder in holders:
                 holder.lane = catalog.lanes[holder.node.version]
-        case r.Warned():
+        case r.Warned() | r.Emitted():
             pass
         case _:
             if step := find_step(run, record.step):

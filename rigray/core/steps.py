@@ -12,7 +12,7 @@ from rigray.core.attempts import Attempts, local_values
 from rigray.core.board import Board
 from rigray.core.calls import Calls
 from rigray.core.pools import Lane, Worker
-from rigray.core.records import Attempted, Ending, Opened, Requeued, Spent, Substituted, Warned
+from rigray.core.records import Attempted, Emitted, Ending, Opened, Requeued, Spent, Substituted, Warned
 from rigray.core.state import BLOCKED, DELAYED, DONE, QUEUED, RESUMING, WHOLE_STEP, Fan, Run, Step
 from rigray.errors import Failure, StepError
 from rigray.spec.messages import ONCE, STOPPED
@@ -57,8 +57,12 @@ class Steps:
         """Start a run at one node. Whatever does not follow from it is skipped."""
         run.open.add(node.id)
         flow.close_node(run, run.plan.start, run.header.input, taken=())
+        self.open(run, node, run.header.input)
+
+    def open(self, run: Run, node: PlanNode, value: Value) -> None:
+        """Start the work of a node whose edges have been settled for it."""
         try:
-            if not self._open(run, node, run.header.input):
+            if not self._open(run, node, value):
                 self.close(run, node, b"[]")
         except StepError as error:
             self.fail_run(run, replace(error.failure, node=node.id, step=node.id))
@@ -170,6 +174,7 @@ class Steps:
             step.stopping = None
         if emitted and failure is None and not step.run.rehearsal and not step.open_calls(ONCE):
             self._board.out.emitted.append((step.run, step.key, emitted))
+            step.run.log.append(Emitted(step.key, emitted))
         self._conclude(step, value, failure, route)
 
     def _conclude(self, step: Step, value: Value, failure: Failure | None, route: str | None) -> None:

@@ -20,6 +20,7 @@ from rigray.journal import history
 from rigray.journal.writer import Superseded
 from rigray.runtime import status
 from rigray.runtime.callers import Caller
+from rigray.spec.cases import Case
 from rigray.spec.messages import Reply, Request, Usage
 from rigray.spec.reports import Applied, HistoryEntry, Moved, Status
 from rigray.spec.revision import Bundle, Change, Package, Revision
@@ -134,6 +135,20 @@ class Control:
             elif isinstance(record, Spent):
                 spent.append(record)
         return Usage(**{name: sum(getattr(each, name) for each in spent) for name in Spent.__struct_fields__})
+
+    def on_fork(self, run_id: str, from_nodes: list[str], latest: bool, new_id: str) -> tuple[str, int]:
+        """Start a fork, and return its id and revision. The caller names it, so asking again starts no other."""
+        if made := self._journal.run(new_id):
+            if made.header.forked_from != run_id:
+                raise BadInput(f'there is already a run "{new_id}"')
+            return new_id, made.header.revision
+        source = self._journal.require_run(run_id).header
+        return new_id, self._scheduler.store.fork(source, new_id, from_nodes, latest=latest).revision
+
+    def on_case(self, run_id: str) -> Case:
+        from rigray.journal.cases import read_case
+
+        return read_case(self._journal, run_id)
 
     def on_cancel(self, run_id: str) -> bool:
         return self._scheduler.cancel(run_id)

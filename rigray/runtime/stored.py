@@ -6,11 +6,15 @@ import math
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
+from msgspec.structs import replace
+
 from rigray.core import moving
 from rigray.core.board import Commands
 from rigray.core.engine import FINISHED
-from rigray.core.records import AnyRecord, Header, Moved
+from rigray.core.forking import Fork
+from rigray.core.records import AnyRecord, Header, Moved, Warned
 from rigray.core.state import CODE, Run
+from rigray.errors import BadInput, Overloaded, Unavailable
 from rigray.journal.reader import StoredRun
 from rigray.journal.sessions import session_history
 
@@ -70,32 +74,76 @@ class Stored:
 
     def move(self, stored: StoredRun) -> str | None:
         """Have a paused run go on under the current revision. Return why it cannot, if so."""
-        header, catalog = stored.header, self._engine.catalog
+        header = stored.header
         if header.parent or stored.status not in ("parked", "queued") or header.id in self._engine.runs:
             return "only a paused run that is not a child run can be moved"
-        records, old_plan = self._records(header), catalog.plan(header)
-        moved, header.revision = Moved(header.revision), catalog.number
-        if why := moving.obstacle(records, old_plan, catalog.plan(header), catalog):
+        records = self._records(header)
+        if why := self._obstacle(header, records):
             return why
         self._scheduler.stir()
         if stored.status == "queued":
-            self._journal.defer("UPDATE runs SET revision = ? WHERE number = ?", [header.revision, header.number])
+            number = self._engine.catalog.number
+            self._journal.defer("UPDATE runs SET revision = ? WHERE number = ?", [number, header.number])
         else:
-            run = self._engine.load(header, [*records, moved])
-            run.log.append(moved)
-            self._engine.activate(run)
+            self._engine.activate(self._load_moved(header, records))
         return None
+
+    def _obstacle(self, header: Header, records: list[AnyRecord]) -> str | None:
+        catalog = self._engine.catalog
+        latest = catalog.plan(replace(header, revision=catalog.number))
+        return moving.obstacle(records, catalog.plan(header), latest, catalog)
+
+    def _load_moved(self, header: Header, records: list[AnyRecord]) -> Run:
+        moved = Moved(header.revision)
+        run = self._engine.load(replace(header, revision=self._engine.catalog.number), [*records, moved])
+        run.log.append(moved)
+        return run
+
+    def _load_on_latest(self, header: Header) -> Run:
+        records = self._records(header)
+        if (why := self._obstacle(header, records)) is None:
+            return self._load_moved(header, records)
+        run = self._engine.load(header, records)
+        run.log.append(Warned(f"it stays on revision {header.revision}: {why}"))
+        return run
+
+    def fork(self, source: Header, new_id: str, again: list[str], *, latest: bool) -> Run:
+        """Start a run that reuses another's results up to these nodes."""
+        engine = self._engine
+        if source.parent:
+            raise BadInput(f"{source.id} is a child run. Fork run {source.root}, from the node that includes it.")
+        if engine.draining or not engine.catalog.number:
+            raise Unavailable(f'"{self._scheduler.name}" is not taking runs: it is starting or stopping')
+        self._scheduler.stir()
+        if crowding := engine.crowding():
+            raise Overloaded(f"the fork was not accepted: {crowding.reason}. Try again later.")
+        header = Header(
+            new_id,
+            source.input,
+            engine.now,
+            engine.catalog.number if latest else source.revision,
+            routing_key=source.routing_key or source.session or source.id,  # the same side of a canary
+            entry=source.entry,
+            budget=source.budget,
+            forked_from=source.id,
+        )
+        return engine.fork(header, Fork(source.id, self._records(source), again))
 
     def _has_just_left(self, run_id: str) -> bool:
         """Say whether a run has ended since the last commit, so that what is stored about it is out of date."""
         return any(run.id == run_id and run.status != "running" for run in self._engine.out.statuses)
 
-    def wake(self, stored: StoredRun, *, reopen: bool = False, compensate: bool = False) -> Run:
-        """Have a run in memory and going. One that has failed can `reopen` its unfinished steps, or `compensate`."""
+    def wake(self, stored: StoredRun, *, reopen: bool = False, compensate: bool = False, latest: bool = False) -> Run:
+        """Have a run in memory and going. One that has failed can `reopen` its unfinished steps, or `compensate`.
+
+        With `latest`, a run that is reopened goes on under the current revision, if what it has done still fits that.
+        """
         if run := self._engine.runs.get(stored.header.id):
             return run
         self._scheduler.stir()
-        *ancestors, run = self._load(stored)
+        header = stored.header
+        is_behind = reopen and latest and not header.parent and header.revision != self._engine.catalog.number
+        *ancestors, run = [self._load_on_latest(header)] if is_behind else self._load(stored)
         for ancestor in ancestors:
             self._engine.activate(ancestor)
         if reopen:

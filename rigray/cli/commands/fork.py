@@ -1,0 +1,72 @@
+"""`rigray fork`: a new run that reuses an earlier one's results up to a node."""
+
+from __future__ import annotations
+
+import argparse
+import contextlib
+import sys
+
+import rigray
+from rigray.cli.live import add_target_options, connect
+from rigray.cli.options import Commands, add_command, print_json
+from rigray.errors import BadInput
+
+
+def register(commands: Commands) -> None:
+    parser = add_command(commands, "fork", fork)
+    parser.add_argument("run", metavar="RUN")
+    parser.add_argument(
+        "--from",
+        "--from-node",
+        dest="nodes",
+        action="append",
+        required=True,
+        metavar="NODE",
+        help="the node that runs again; it may be repeated",
+    )
+    parser.add_argument("--latest", action="store_true", help="on the current revision, and not the run's own")
+    parser.add_argument("--no-wait", action="store_true", help="print the new run's id, and leave it running")
+    parser.add_argument("--file", help="deploy this topology file for the fork, as rigray run does")
+    parser.add_argument("--store", help="with --file, where its runs are kept; by default under .rigray/")
+    parser.add_argument("--host", choices=["ray", "local"], default="ray", help="with --file")
+    add_target_options(parser)
+
+
+def fork(arguments: argparse.Namespace) -> None:
+    """Run a node of an earlier run again, with all that follows from it, and print the new output as JSON.
+
+    The other steps' results are reused. Those that run again do so for real, with their effects.
+    """
+    from rigray.app import DEFAULT_STORE, join_live
+    from rigray.cli.attendant import Attendant, answer_command, has_terminal
+
+    if arguments.file and (arguments.name or arguments.no_wait):
+        raise BadInput(
+            "--name, --url and --no-wait are for a deployment that is running, so they do not go with --file"
+        )
+    if arguments.store and not arguments.file:
+        raise BadInput("a store cannot run a fork by itself. Give its topology's --file too.")
+    with contextlib.redirect_stdout(sys.stderr):  # what nodes print is not the output
+        if arguments.file:
+            graph, where = rigray.load(arguments.file), {"store": arguments.store or DEFAULT_STORE}
+            live = join_live(graph, address=arguments.address, **where)
+            app = live or rigray.deploy(graph, host=arguments.host, address=arguments.address, **where)
+        else:
+            app = live = connect(arguments)
+        with app:
+            run = app.get_run(arguments.run).fork(arguments.nodes, latest=arguments.latest)
+            print(f"run {run.id}, on revision {run.revision}, is a fork of {arguments.run}")
+            if not arguments.no_wait:
+                command, asks = answer_command(app.name, arguments.store, arguments.address), has_terminal()
+                waits = asks or live is not None or arguments.host == "ray"
+                try:
+                    output = Attendant(app, command, asks=asks, waits=waits, owns=live is None).see_through(run)
+                except KeyboardInterrupt:
+                    run.cancel()
+                    raise
+    if not arguments.no_wait:
+        print_json(output)
+    elif arguments.json:
+        print_json({"id": run.id, "revision": run.revision})
+    else:
+        print(run.id)
