@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from rigray.client.connection import Connection, Dial
 from rigray.client.deployment import Deployment
-from rigray.client.editing import apply_package, change_by_us
+from rigray.client.editing import apply_package, change_by_us, package_of
 from rigray.errors import AlreadyOwned, BadInput, NotFound, Unavailable, suggest
 from rigray.journal.database import is_url, shown
 from rigray.journal.sqlite import IN_MEMORY
@@ -68,20 +68,13 @@ def deploy(
     A graph that would undo another process's live edit, or a canary, needs `force`.
     `start_timeout` is how many seconds an actor may wait for a place and load its code.
     """
-    from rigray.topology.documents import load
-    from rigray.topology.freeze import freeze
-    from rigray.topology.graph import TopologyGraph
-
-    if not isinstance(graph, TopologyGraph | Package | str | os.PathLike):
-        raise BadInput(f"deploy takes a TopologyGraph or a file's path, not {graph!r:.60}. See TopologyGraph.chain.")
     if host not in ("ray", "local"):
         raise BadInput(f'there is no host "{host}".{suggest(host, ["ray", "local"])}')
     if detached and host == "local":
         raise BadInput('the local host runs in this process, so it cannot be detached. Use host="ray".')
     if start_timeout is not None and not 0 < start_timeout < math.inf:
         raise BadInput(f"start_timeout is a number of seconds above 0, not {start_timeout!r}")
-    graph = load(graph) if isinstance(graph, str | os.PathLike) else graph
-    package = graph if isinstance(graph, Package) else freeze(graph)
+    package = graph if isinstance(graph, Package) else package_of(graph)
     name = package.revision.name
     location = _store_location(store, name)
     launch = Launch(name, location, package.secrets, start_timeout_s=start_timeout, detached=detached)

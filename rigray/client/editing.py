@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 from rigray.client.connection import Connection
 from rigray.client.rollouts import Rollout
-from rigray.errors import Conflict
+from rigray.errors import BadInput, Conflict
 from rigray.spec.reports import Applied, HistoryEntry, Moved, RolloutReport
 from rigray.spec.revision import Bundle, Change, Package, Revision
 
@@ -169,7 +169,7 @@ class Editing:
 
     def apply(
         self,
-        graph: TopologyGraph,
+        graph: TopologyGraph | str | os.PathLike[str],
         *,
         dry_run: bool = False,
         force: bool = False,
@@ -177,12 +177,20 @@ class Editing:
         reason: str = "",
     ) -> Applied:
         """Make a whole graph the next revision. Undoing another process's edit, or a canary, needs `force`."""
-        from rigray.topology.freeze import freeze
-
         change = change_by_us("apply", reason=reason)
         return apply_package(
-            self._connection, freeze(graph), change, force=force, dry_run=dry_run, expect=expect_revision
+            self._connection, package_of(graph), change, force=force, dry_run=dry_run, expect=expect_revision
         )
+
+
+def package_of(graph: TopologyGraph | str | os.PathLike[str]) -> Package:
+    from rigray.topology.documents import load
+    from rigray.topology.freeze import freeze
+    from rigray.topology.graph import TopologyGraph
+
+    if not isinstance(graph, TopologyGraph | str | os.PathLike):
+        raise BadInput(f"a topology is a TopologyGraph or a file's path, not {graph!r:.60}. See TopologyGraph.chain.")
+    return freeze(graph if isinstance(graph, TopologyGraph) else load(graph))
 
 
 def apply_package(

@@ -100,6 +100,7 @@ class Journal(JournalReader):
                 wake,
                 blobs.stow(run.output, run.header.number) if run.status == "succeeded" else None,
                 run.ending and msgspec.json.encode(run.ending),
+                run.ending and run.ending.node,
                 run.header.number,
             )
             for run, wake in commands.statuses.items()
@@ -148,4 +149,5 @@ class Journal(JournalReader):
 
 _ACCEPT = """INSERT INTO runs (number, id, status, revision, key, session, root, created, header)
     VALUES (?, ?, 'running', ?, ?, ?, ?, ?, ?)"""
-_SET_STATUS = "UPDATE runs SET status = ?, revision = ?, ended = ?, wake = ?, output = ?, failure = ? WHERE number = ?"
+_SET_STATUS = """UPDATE runs SET status = ?, revision = ?, ended = ?, wake = ?, output = ?, failure = ?, failed_node = ?
+    WHERE number = ?"""

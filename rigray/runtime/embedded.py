@@ -162,8 +162,8 @@ def start() -> None:
         return
     on_terminate = signal.getsignal(signal.SIGTERM)
     init()
-    if callable(on_terminate):
-        signal.signal(signal.SIGTERM, on_terminate)  # Ray replaces the program's own handler
+    if on_terminate is not None:
+        signal.signal(signal.SIGTERM, on_terminate)  # Ray puts in a handler that prints a crash report
 
 
 def _in_lasting_thread(work: Callable[[], None]) -> None:

@@ -81,13 +81,16 @@ class Revisions:
                     )
 
     async def rollback(self, change: Change, to: int | None) -> Applied:
-        """Append a revision like an earlier one. Repeating it goes further back."""
+        """Append a revision like an earlier one. Repeating it goes further back. No ended canary comes back."""
         async with self.lock:
-            if to is None:
-                to = self._original(self._catalog.number) - 1
-                if to < 1:
-                    raise EditRefused("there is no earlier revision to go back to")
-            revision = self._journal.revision(to)
+            current = self._catalog.current
+            for number in range(self._original(self._catalog.number) - 1, 0, -1) if to is None else [to]:
+                revision = await asyncio.to_thread(_without_past_rollouts, self._journal.revision(number), current)
+                if to is not None or not _same(current, revision):
+                    to = number
+                    break
+            else:
+                raise EditRefused("there is no earlier revision to go back to")
             change = replace(change, restores=to, summary=f"back to revision {to}")
             nodes = [version.node for version in self._catalog.current.versions.values()]
             return await self.commit(Package(revision=revision), change, nodes)
@@ -133,6 +136,21 @@ class Revisions:
                 {lane for lane in running if rotated and rotated & references(lanes[version_of(lane)].version)}
             )
         return replace(applied, revision=self._catalog.number)
+
+
+def _without_past_rollouts(old: Revision, current: Revision) -> Revision:
+    """Take out the candidates that have ended since, and those that their judge would move on again."""
+    from rigray.topology.documents import from_document
+    from rigray.topology.freeze import freeze
+
+    graph = from_document(old.document)
+    running = {node.candidate.salt: node.candidate for node in current.graph.nodes if node.candidate}
+    for node in old.graph.nodes:
+        if then := node.candidate:
+            now = running.get(then.salt)
+            if now is None or (now != then and then.rollout and then.rollout["steps"]):
+                graph.abort(node.id)
+    return freeze(graph).revision if graph.summary else old
 
 
 def _same(one: Revision, other: Revision) -> bool:

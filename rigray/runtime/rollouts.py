@@ -7,12 +7,14 @@ import logging
 from typing import TYPE_CHECKING
 
 import msgspec
+from msgspec.structs import replace
 
 from rigray.core.board import Commands
 from rigray.core.statistics import quantile_s
 from rigray.core.trials import Side, Trial, Trials
 from rigray.errors import DeployFailed, NotFound
 from rigray.runtime.extension import Extension
+from rigray.runtime.masks import Masks
 from rigray.spec.reports import RolloutReport, SideReport
 from rigray.spec.revision import Change, Package, Revision
 
@@ -93,7 +95,7 @@ class Rollouts(Extension):
                     process = self._scheduler.store.changes[-1].process
                     change = Change(kind="rollout", summary=summary, author="rigray", process=process, reason=reason)
                     await revisions.commit(package, change)
-                    log.log(logging.WARNING if verdict == "abort" else logging.INFO, "%s: %s", summary, reason)
+                    log.info("%s: %s", summary, reason)
         except DeployFailed as error:  # a larger share needs more actors; the present one goes on
             log.warning("the rollout of %s cannot go on yet: %s", trial.node, error)
             await asyncio.sleep(10)
@@ -106,7 +108,13 @@ class Rollouts(Extension):
         trial = salt and (self._trials.running.get(salt) or self._stored(salt))
         if not trial:
             raise NotFound(f'node "{node}" has had no canary and no shadow')
-        return _report(trial)
+        masks, report = Masks.of(self._scheduler), _report(trial)
+        stable, candidate = (
+            replace(shown, last_error=side.last_error and masks.text(side.last_error_run, side.last_error))
+            for shown, side in ((report.stable, trial.stable), (report.candidate, trial.other))
+        )
+        differences = list(map(masks.difference, report.differences))
+        return replace(report, stable=stable, candidate=candidate, differences=differences)
 
     async def on_rollout_end(self, node: str, id: str) -> RolloutReport:
         while id in self._trials.running:

@@ -11,7 +11,7 @@ import sys
 import threading
 import time
 from collections.abc import Sequence
-from importlib.machinery import ModuleSpec
+from importlib.machinery import ModuleSpec, SourceFileLoader
 from pathlib import Path, PurePath
 from types import ModuleType
 from typing import Any
@@ -44,6 +44,13 @@ class BundleImporter(importlib.abc.MetaPathFinder, importlib.abc.InspectLoader):
 
     def get_source(self, fullname: str) -> str | None:
         return self.bundle.modules.get(fullname)
+
+    def get_data(self, path: str) -> bytes:
+        return Path(path).read_bytes()
+
+    def get_resource_reader(self, name: str) -> Any:
+        """A package's data files are not copied. They are read from its folder."""
+        return SourceFileLoader(name, self.bundle.paths[name]).get_resource_reader(name)
 
     def exec_module(self, module: ModuleType) -> None:
         source, path = self.bundle.modules[module.__name__], self.bundle.paths[module.__name__]

@@ -60,6 +60,8 @@ def _changed(graph: TopologyGraph, id: str, target: Any, changes: dict[str, Any]
     """Return a node's keys with a new implementation, or a patch, laid over them."""
     if target is None and not changes:
         raise EditRefused(f'nothing to change in node "{id}": give it new code or a patch')
+    if fixed := changes.keys() & {"id", CANDIDATE}:
+        raise EditRefused(f'a patch cannot set the "{fixed.pop()}" of node "{id}"')
     old = {key: value for key, value in graph.node(id).items() if key != CANDIDATE}
     new = graph.node_keys(target, changes)
     if new.get("type", old.get("type")) != old.get("type"):
@@ -91,6 +93,8 @@ def canary(
     Given no new code and no patch, this changes how the node's present canary or shadow goes on.
     """
     if steps is not None:
+        if not isinstance(steps, list | tuple):
+            raise EditRefused(f"steps is a list of shares, such as [0.05, 0.25, 0.5], not {steps!r:.40}")
         steps = list(steps[:-1] if len(steps) > 1 and steps[-1] == 1 else steps)  # all runs is what promotion means
         if weight is not None or not steps:
             raise EditRefused("give a canary either a weight or one or more steps")

@@ -206,6 +206,8 @@ class _Resolver:
     def _node_with_candidate(self, id: str) -> ResolvedNode | None:
         written = dict(self._graph.node(id))
         candidate = written.pop(CANDIDATE, None)
+        if written.pop("id", id) != id:
+            self._problems.add(("nodes", id), f'node "{id}" cannot have another id among its keys')
         node = self._node(id, written, ("nodes", id), f'node "{id}"')
         if node is None or candidate is None:
             return node

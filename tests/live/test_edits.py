@@ -195,6 +195,9 @@ def test_removing_a_node_keeps_its_successor_s_keys_and_the_incoming_condition(l
         (lambda app: app.remove("bb"), 'Did you mean "b"'),
         (lambda app: app.swap("b", patch={"tempalte": "x"}), 'Did you mean "template"'),
         (lambda app: app.swap("b", template="{{ nodes.c.output }}"), "does not come before it"),
+        (lambda app: app.swap("b", patch={"id": "q"}), 'cannot set the "id"'),
+        (lambda app: app.canary("b", template="x", steps=0.5), "a list of shares"),
+        (lambda app: app.apply(print), "TopologyGraph or a file"),
         (lambda app: app.swap("b"), "nothing to change"),
         (lambda app: app.resize("b", pool=0), "pool"),
         (lambda app: app.resize("b", pool=11), "max_pool"),
@@ -254,3 +257,25 @@ def test_deploying_the_same_graph_keeps_live_edits_and_a_changed_one_is_the_next
     assert (preview.started, preview.revision, app.revision) == (["b"], 3, 3)
     rigray.deploy(line(a="live", b="changed"), host="local", force=True).close()
     assert (app.revision, app.run()) == (4, "changed")
+
+
+@pytest.mark.parametrize(("end", "outputs"), [("promote", ["1y", "1x", "0x"]), ("abort", ["1x", "0x"])])
+def test_a_rollback_brings_back_no_canary_and_undoes_one_thing_at_a_time(local, end, outputs):
+    app = local(line(a="0", b="{{ value }}x"))
+    app.swap("a", template="1")
+    app.canary("a", template="2", steps=[0.9])
+    app.swap("b", template="{{ value }}y")
+    getattr(app, end)("a")
+    for output in outputs:
+        app.rollback()
+        assert (app.run(), "candidate" in app.graph.node("a")) == (output, False)
+
+
+def test_a_local_package_reads_its_data_files(deploy, tmp_path):
+    (tmp_path / "prompts").mkdir()
+    (tmp_path / "prompts" / "greeting.txt").write_text("hi")
+    (tmp_path / "prompts" / "__init__.py").write_text(
+        "import importlib.resources, pkgutil\n"
+        "def read(name): return [(importlib.resources.files(__name__) / name).read_text(), pkgutil.get_data(__name__, name)]"
+    )
+    assert deploy(TopologyGraph("data").add_node("read", "prompts:read")).run("greeting.txt") == ["hi", "hi"]
