@@ -8,6 +8,7 @@ from typing import Any
 
 from rigray.client.connection import Connection
 from rigray.errors import BadInput
+from rigray.observe import traceparent
 from rigray.spec.messages import Submit
 from rigray.spec.values import Unstorable, to_value
 
@@ -28,7 +29,7 @@ def submission(
     except Unstorable as error:
         raise BadInput(str(error)) from None
     run_id = f"{time.time_ns() // 1_000_000:011x}{os.urandom(6).hex()}"  # in time order, which keeps the index compact
-    submit = Submit(connection.next_ticket(), run_id, encoded, wait)
+    submit = Submit(connection.next_ticket(), run_id, encoded, wait, trace=traceparent.current())
     if idempotency_key is not None or routing_key is not None or session is not None:
         submit.key = _key("idempotency_key", idempotency_key)
         submit.routing_key = _key("routing_key", routing_key)

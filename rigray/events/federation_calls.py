@@ -43,9 +43,7 @@ class FederatedNode:
         if (hops := hops_of(ctx.root_run_id) + 1) > MAX_HOPS:
             raise StepError(f"deployments call each other more than {MAX_HOPS} deep", "call_refused", final=True)
         expires = time.time() + self._deadline_s if self._wants_reply else None
-        request = Request(
-            "call", ctx.idempotency_key, value, hops, expires=expires, reopen=True, attempt=ctx.attempt, trace=ctx.trace
-        )
+        request = Request("call", ctx.idempotency_key, value, hops, expires=expires, reopen=True, attempt=ctx.attempt)
 
         async def perform(notes: CallNotes) -> Any:
             notes.detail = {"run_id": request.run_id}
@@ -53,7 +51,7 @@ class FederatedNode:
             if not self._wants_reply:
                 left.pop("time", None)  # the peer's run is meant to outlast this one
             async with ctx.waiting():
-                reply = await self._call(replace(request, budget=left or None))
+                reply = await self._call(replace(request, budget=left or None, trace=ctx.trace))
             notes.usage = reply.usage
             if failure := reply.failure:
                 overspent = any(getattr(reply.usage, name, 0) > limit for name, limit in left.items())

@@ -30,6 +30,7 @@ class RunInfo:
     session: str | None
     parent: str | None
     error: Failure | None
+    forked_from: str | None = None
 
 
 @dataclass
@@ -90,7 +91,7 @@ def _info(run: StoredRun, masker: Masker) -> RunInfo:
     h = run.header
     key, session = h.key and masker.text(h.key), h.session and masker.text(h.session)
     parent, error = h.parent[0] if h.parent else None, run.failure and masker.failure(run.failure)
-    return RunInfo(h.id, run.status, h.revision, h.created, run.ended, key, session, parent, error)
+    return RunInfo(h.id, run.status, h.revision, h.created, run.ended, key, session, parent, error, h.forked_from)
 
 
 def run_infos(journal: JournalReader, runs: list[StoredRun]) -> list[RunInfo]:
@@ -236,7 +237,7 @@ class _Timeline:
                 self._step(record.step).status = "running"
             case r.Substituted():
                 step = self._step(record.step)
-                step.status, step.output = "substituted", decode(record.value)
+                step.status, step.output = "reused" if record.reused_from else "substituted", decode(record.value)
             case r.Called():
                 self._called(record)
             case r.Returned():

@@ -15,13 +15,19 @@ from rigray.errors import CallFailed, Diverged, Failure, StepError
 from rigray.nodes.binding import in_thread
 from rigray.nodes.failures import describe
 from rigray.nodes.setup import NodeSetup
+from rigray.nodes.typed_answers import as_type
+from rigray.observe import export, traceparent
 from rigray.spec.messages import (
     ASK,
     BUDGET,
     CHILD,
+    INTERRUPTED,
+    MODEL,
     ONCE,
     PERMIT,
+    REFUSAL,
     SPOKE,
+    STOPPED,
     TOOL,
     WAIT,
     WAKE,
@@ -87,7 +93,6 @@ class Context:
         self.node = setup.node
         self.step = work.step
         self.attempt = work.attempt
-        self.trace = work.trace
         self.is_rehearsal = work.rehearsal
         """Whether this is a shadow's or a replay's copy of a step, which must change nothing."""
         self.setup = setup
@@ -100,6 +105,11 @@ class Context:
         self.emitted: list[Value] = []
         self.halted: Failure | None = None
         """An error that fails the attempt even if the step catches it."""
+
+    @property
+    def trace(self) -> str | None:
+        """The `traceparent` header under which a request made now belongs, if the run is part of a trace."""
+        return (traceparent.current() if export.provider() else None) or self._work.trace
 
     @property
     def idempotency_key(self) -> str:
@@ -123,7 +133,7 @@ class Context:
             "schema": None if schema is None else expand_schema(schema),
             "deadline_s": None if deadline is None else parse_duration(deadline),
         }
-        return decode(await self._through_scheduler(ASK, ASK, _argument(question)))
+        return as_type(schema, decode(await self._through_scheduler(ASK, ASK, _argument(question))), "bad_answer")
 
     async def once(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         """Call a function whose effect must never happen twice, and return its result as JSON data.
@@ -207,11 +217,20 @@ class Context:
         if once:
             await self._check_not_diverged(target)
             await self._request(key, ONCE, target, argument)
+        if provider := export.provider():
+            from rigray.nodes.call_spans import traced
+
+            perform = traced(provider, self, kind, target, perform)
         notes, started = CallNotes(), time.perf_counter()
         try:
             value = _result(await perform(notes), target, once=once)
         except UnclearOutcome as error:
             self.halted = error.failure
+            raise
+        except asyncio.CancelledError:
+            if (notes.usage or kind in (MODEL, TOOL)) and not once:  # it may have cost, or be why time ran out
+                shown = INTERRUPTED if kind == TOOL else kind
+                self._report(f"cut:{key}", shown, target, NULL, STOPPED, started, notes, replay=False)
             raise
         except Exception as error:
             self._report(key, kind, target, NULL, describe(error), started, notes)
@@ -265,6 +284,8 @@ class Context:
         self.made_requests = True
         answer = await self._channel.request(Call(self.run_id, self.step, self.attempt, key, kind, target, argument))
         if answer.failure:
+            if answer.failure.code == "call_refused" and not (answer.failure.node or self.is_rehearsal):
+                self.note(REFUSAL, str(target)[:100], failure=answer.failure)
             raise CallFailed.from_failure(answer.failure)
         return answer.value
 

@@ -14,6 +14,7 @@ from rigray.core.engine import FINISHED, Crowding
 from rigray.core.records import Attempted, Header, Opened, Question, Requeued
 from rigray.core.state import Run
 from rigray.errors import Failure, NotFound, Overloaded, RigrayError, Unavailable
+from rigray.observe import traceparent
 from rigray.runtime.links import Link
 from rigray.runtime.masks import Masks
 from rigray.runtime.recent_text import RecentText
@@ -160,7 +161,7 @@ class Callers:
             submit.key,
             submit.routing_key,
             submit.session,
-            submit.trace,
+            submit.trace and traceparent.checked(submit.trace),
             budget=submit.budget,
         )
         if submit.key is not None:

@@ -12,10 +12,16 @@ if TYPE_CHECKING:
 
 EXTENSIONS: tuple[str, ...] = (
     "rigray.runtime.masks:Masks",
+    "rigray.runtime.metrics:Metrics",
+    "rigray.runtime.alerts:Alerts",
+    "rigray.runtime.audit:Audit",
+    "rigray.runtime.tracing:Tracing",
+    "rigray.runtime.waits:Waits",
     "rigray.runtime.rollouts:Rollouts",
     "rigray.runtime.scaling:Scaling",
     "rigray.runtime.ingress:Ingress",
     "rigray.runtime.delivery:Delivery",
+    "rigray.runtime.browsing:Browsing",
 )
 """Each is built anew whenever the scheduler starts or reloads."""
 

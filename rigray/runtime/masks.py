@@ -11,11 +11,12 @@ from msgspec.structs import replace
 from rigray.core.board import Commands
 from rigray.core.records import Question
 from rigray.core.state import Run
+from rigray.journal.events import DeadLetter
 from rigray.journal.masking import FIELDS_NOTE, learn_records, run_masker, sensitive_fields
 from rigray.runtime.extension import Extension
 from rigray.spec.revision import Revision
 from rigray.spec.sensitive import Masker
-from rigray.spec.values import decode
+from rigray.spec.values import decode, encode
 
 if TYPE_CHECKING:
     from rigray.runtime.scheduler import Scheduler
@@ -84,6 +85,21 @@ class Masks(Extension):
             with contextlib.suppress(ValueError):
                 masker.learn(self.fields, decode(text.encode()))
         return {name: text if name == "run" else masker.excerpt(text) for name, text in difference.items()}
+
+    def letter(self, letter: DeadLetter, body: bytes) -> tuple[DeadLetter, bytes]:
+        """Mask a dead letter, by what its run or its own content holds in marked fields."""
+        masker = self.masker(letter.run_id)
+        with contextlib.suppress(ValueError, RecursionError):  # a refused message may be anything
+            masker.learn_encoded(self.fields, body)
+        if not masker:
+            return letter, body
+        if letter.kind == "message":
+            body = masker.text(body.decode(errors="surrogateescape")).encode(errors="surrogateescape")
+        else:
+            body = encode(masker.data(decode(body)))
+        return replace(
+            letter, cause=masker.failure(letter.cause), warnings=list(map(masker.text, letter.warnings))
+        ), body
 
     def _root(self, run_id: str, run: Run | None = None) -> str:
         run_id = real_run(run_id)

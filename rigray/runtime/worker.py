@@ -16,6 +16,7 @@ from rigray.nodes.binding import Binding
 from rigray.nodes.context import BlockingContext, Context
 from rigray.nodes.failures import describe
 from rigray.nodes.setup import NodeSetup
+from rigray.observe import export
 from rigray.runtime.links import Link
 from rigray.spec import secrets
 from rigray.spec.messages import (
@@ -80,6 +81,7 @@ class Worker:
         self._unacknowledged: deque[Result | Report] = deque()
         self._calls: dict[tuple[str, str, str], tuple[Call, asyncio.Future[Answer]]] = {}
         self._outbox: list[Message] = []
+        self._provider: object = None
         self._values = secrets.Scrubber(assignment.secrets.values()) or None
         self._texts = secrets.Scrubber([*assignment.secrets.values(), *secrets.in_environment().values()])
 
@@ -89,6 +91,7 @@ class Worker:
             runner = self._setup.runner_factory()(self._setup)
             runner = await runner if inspect.isawaitable(runner) else runner
             self._binding = runner if isinstance(runner, Binding) else Binding(runner)
+            export.set_up()  # only now, since the node's module may have set a provider of its own
         except (Exception, SystemExit) as error:
             await self._setup.close()
             failure = self._texts.failure(describe(error))
@@ -98,6 +101,8 @@ class Worker:
     async def close(self) -> None:
         for attempt in list(self._attempts.values()):
             self._stop(attempt)
+        if export.provider():
+            await asyncio.to_thread(export.flush)
         await self._setup.close()
 
     # The scheduler's side.
@@ -121,6 +126,7 @@ class Worker:
 
     def _receive(self, messages: Sequence[Work | Stop | Answer | Ack]) -> None:
         batches: dict[int, list[_Attempt]] = {}
+        self._provider = export.provider()
         for message in messages:
             if isinstance(message, Work):
                 attempt = self._attempts[message.run, message.step] = _Attempt(message)
@@ -180,6 +186,8 @@ class Worker:
         binding, context, given = self._binding, None, None
         value, failure = NULL, None
         _running.set((attempt,))
+        if self._provider:
+            self._enter_span(attempt)
         try:
             if attempt.stopped:
                 raise asyncio.CancelledError
@@ -199,11 +207,18 @@ class Worker:
                 self._cancel_calls(attempt.work)
         self._finish(attempt, value, failure)
 
+    def _enter_span(self, attempt: _Attempt) -> None:
+        from rigray.observe.spans import enter_attempt
+
+        enter_attempt(self._provider, attempt.work)
+
     async def _run_batch(self, batch: list[_Attempt]) -> None:
         task = asyncio.current_task()
         for attempt in batch:
             attempt.task = task
         _running.set(batch)
+        if self._provider:
+            self._enter_span(batch[0])
         await self._try_together(batch)
         for attempt in batch:
             self._finish(attempt, NULL, STOPPED)

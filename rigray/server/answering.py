@@ -12,6 +12,7 @@ import msgspec
 from aiohttp import web
 
 from rigray.errors import BadInput, Failure, RigrayError, Unavailable
+from rigray.observe import traceparent
 from rigray.server.following import Follower
 from rigray.server.replies import Refused, cause, reply
 from rigray.server.routes import PATIENCE_S, Call
@@ -60,6 +61,7 @@ class Answering:
     async def start(self, submit: Submit) -> web.StreamResponse:
         """Submit a run, and answer. It goes on if the caller hangs up."""
         request = self._call.request
+        submit.trace = traceparent.checked(request.headers.get("traceparent"))
         if wants_events(request):
             with Follower(self._connection) as follower:
                 accepted = self._submit(submit)

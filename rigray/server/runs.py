@@ -17,7 +17,7 @@ from rigray.server.bodies import parse_json
 from rigray.server.openapi import GIVES_RESULT, STARTS_RUN
 from rigray.server.routes import Call, Limit, Name, route
 from rigray.spec.reports import Moved
-from rigray.spec.values import Unstorable, decode, to_value
+from rigray.spec.values import Unstorable, to_value
 
 
 @route("POST", "/v1/runs", on_stream=False, openapi=STARTS_RUN)
@@ -83,10 +83,7 @@ async def pending(call: Call, run_id: Name | None = None) -> list[records.Questi
 @route("GET", "/v1/questions")
 async def questions(call: Call, run_id: Name | None = None) -> list[Question]:
     """List what runs are waiting for, oldest first."""
-    return [
-        Question(q.id, q.root, q.node, q.kind, q.prompt, decode(q.schema or b"null"), q.asked, q.deadline)
-        for q in await pending(call, run_id)
-    ]
+    return list(map(Question.of, await pending(call, run_id)))
 
 
 @route("POST", "/v1/questions/{question_id}/answer")

@@ -37,7 +37,7 @@ class Masker:
 
     def learn_encoded(self, fields: Collection[str], value: Value) -> None:
         """Like `learn`, but a value that names none of the fields is not decoded."""
-        if any(encode(name) in value for name in fields):
+        if any(encode(name) in value for name in fields) or (fields and b"\\u" in value):
             self.learn(fields, decode(value))
 
     def failure(self, failure: Failure) -> Failure:

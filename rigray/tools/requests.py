@@ -12,6 +12,7 @@ import aiohttp
 from yarl import URL
 
 from rigray.models.failures import retry_after_s
+from rigray.observe import traceparent
 from rigray.spec.expressions import Template
 from rigray.spec.tool_schemas import expects_data
 from rigray.spec.urls import UrlTemplate
@@ -80,9 +81,10 @@ class Endpoint:
                 if re.search(r"[\x00-\x08\x0a-\x1f\x7f]", text):
                     raise ValueError(f'the header "{name}" cannot hold a line break or a control character')
             url = _encoded(self._url.render(render), params or {})
+            content = _content(body, headers.get("content-type", "")) if has_body else None
         except ValueError as error:
             raise Fault(str(error), faults.BAD_ARGUMENTS) from None
-        return Request(method, url, headers, encode(body) if has_body else None)
+        return Request(method, url, headers, content)
 
     async def send(self, request: Request) -> Any:
         """Return the reply's body, or raise a `Fault`. Redirects are followed only within the request's origin."""
@@ -100,11 +102,12 @@ class Endpoint:
             raise
 
     async def _exchange(self, request: Request) -> Any:
+        trace = traceparent.current()
         try:
             async with self._session.request(
                 request.method,
                 request.url,
-                headers=request.headers,
+                headers={"traceparent": trace, **request.headers} if trace else request.headers,
                 data=request.body,
                 timeout=self._timeout,
                 allow_redirects=False,
@@ -166,16 +169,33 @@ async def _never_resend(
         raise aiohttp.ClientPayloadError from error
 
 
-def _encoded(url: str, params: dict[str, Any]) -> URL:
-    """Escape what is not yet escaped, and unescape nothing."""
-    parts = urlsplit(url)
+def _content(body: Any, content_type: str) -> bytes:
+    """Write a body as what its header says that it is."""
+    kind = content_type.partition(";")[0].strip().lower()
+    is_form = kind == "application/x-www-form-urlencoded"
+    if "json" in kind:
+        return encode(body)
+    if is_form and isinstance(body, dict):
+        return _query(body).encode()
+    if not is_form and isinstance(body, str):
+        return body.encode()
+    raise ValueError(f"a body of the type {kind} has to be {'a dict of names and values' if is_form else 'text'}")
+
+
+def _query(fields: dict[str, Any]) -> str:
     pairs = [
         (name, as_text(one))
-        for name, part in params.items()
+        for name, part in fields.items()
         for one in (part if isinstance(part, list) else [part])
         if one is not None
     ]
-    query = "&".join(filter(None, [quote(parts.query, _URL_CHARACTERS), urlencode(pairs, quote_via=quote)]))
+    return urlencode(pairs, quote_via=quote)
+
+
+def _encoded(url: str, params: dict[str, Any]) -> URL:
+    """Escape what is not yet escaped, and unescape nothing."""
+    parts = urlsplit(url)
+    query = "&".join(filter(None, [quote(parts.query, _URL_CHARACTERS), _query(params)]))
     origin = str(URL(f"{parts.scheme}://{parts.netloc}"))
     return URL(origin + quote(parts.path or "/", _URL_CHARACTERS) + (f"?{query}" if query else ""), encoded=True)
 

@@ -74,3 +74,18 @@ def test_marking_a_field_masks_it_in_earlier_runs(local):
     assert CONTACT in shown(run.detail())
     app.apply(finding())
     assert CONTACT not in shown(run.detail())
+
+
+def test_a_shadows_differences_and_last_error_are_masked(local):
+    def greet(address: str) -> str:
+        return "x" * 1990 + address  # which a difference cuts in half
+
+    graph = finding()
+    graph.add_node("greet", greet)
+    graph.add_edge("find", "greet")
+    app = local(graph)
+    rollout = app.shadow("greet", bounce)
+    app.run("Kim")
+    wait_until(lambda: rollout.report().differences)
+    assert rollout.report().candidate.last_error == "ValueError: mail to [redacted] bounced"
+    assert CONTACT[:6] not in shown(rollout.report())

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import argparse
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+import contextlib
+from collections.abc import Callable
+from typing import TYPE_CHECKING
 
 import rigray
 from rigray.cli.live import server_url
@@ -19,9 +20,13 @@ from rigray.cli.options import (
     show_time,
     show_value,
 )
+from rigray.cli.timeline import open_store_of, print_run
+from rigray.errors import NotFound, Unavailable
 
 if TYPE_CHECKING:
-    from rigray.journal.history import StepInfo
+    from rigray.journal.history import RunDetail
+    from rigray.journal.reader import JournalReader
+    from rigray.journal.waits import Waiting
 
 
 def register(commands: Commands) -> None:
@@ -31,7 +36,7 @@ def register(commands: Commands) -> None:
     parser.add_argument("--before", metavar="RUN", help="the last run of the page before")
     add_store_options(parser)
     parser = add_command(commands, "show", show)
-    parser.add_argument("run", metavar="RUN")
+    parser.add_argument("run", metavar="RUN", help="a run's id, or its trace's")
     add_store_options(parser)
 
 
@@ -63,43 +68,46 @@ def runs(arguments: argparse.Namespace) -> None:
 
 
 def show(arguments: argparse.Namespace) -> None:
-    """Print one run: its steps in order, and its output, its error or what it waits for."""
-    from rigray.journal.history import run_detail
+    """Print one run: its steps and calls in order, what they cost, and its output, its error or what it waits for."""
+    from rigray.journal.history import run_detail, runs_of_trace
 
-    questions: Sequence[Any]
+    others: list[str] = []
     if url := server_url(arguments):
         with rigray.connect(url) as app:
-            detail, questions = app.get_run(arguments.run).detail(), app.pending(arguments.run)
+            detail = app.get_run(arguments.run).detail()
+            children = _children(detail, lambda id: app.get_run(id).detail())
+            waits = [] if detail.run.ended else app.waiting(detail.run.id)
     else:
-        with open_store(arguments, arguments.run) as journal:
-            detail, questions = run_detail(journal, arguments.run), journal.questions("root = ?", [arguments.run])
+        with open_store_of(arguments, arguments.run) as journal:
+            detail = run_detail(journal, arguments.run)
+            children = _children(detail, lambda id: run_detail(journal, id))
+            waits = [] if detail.run.ended else _waits(journal, detail.run.id)
+            others = runs_of_trace(journal, arguments.run)[1:]
     if arguments.json:
-        print_json(detail)
+        print_json({**vars(detail), "waiting": waits})
         return
-    run = detail.run
-    print(f"run {run.id}: {run.status}, revision {run.revision}, started {show_time(run.created)}")
-    print(f"input: {show_value(detail.input, 200)}\n")
-    print_table(
-        ["STEP", "STATUS", "VERSION", "AT", "TOOK", "TRIES", "RESULT"],
-        [_row(step, run.created) for step in detail.steps],
-    )
-    print()
-    for warning in detail.warnings:
-        print(f"warning: {warning}")
-    for question in questions:
-        print(f'waiting: {question.kind} {question.id} from node "{question.node}": {show_value(question.prompt, 200)}')
-    if run.error:
-        print(f"{run.error}\n\n{run.error.traceback or ''}".rstrip())
-    elif run.status == "succeeded":
-        print(f"output: {show_value(detail.output, 200)}")
+    print_run(detail, children, waits)
+    if others:
+        print(f"also in this trace: {', '.join(others)}")
 
 
-def _row(step: StepInfo, created: float) -> tuple[object, ...]:
-    attempts = step.attempts
-    at = show_duration(attempts[0].started - created if attempts else None)
-    took = show_duration(sum(attempt.elapsed_s for attempt in attempts) if attempts else None)
-    if step.status in ("succeeded", "substituted"):
-        result = show_value(step.output)
-    else:
-        result = show_value(step.error.message) if step.error else ""
-    return step.key, step.status, step.version or "-", at, took, len(attempts), result
+def _children(detail: RunDetail, read: Callable[[str], RunDetail]) -> dict[str, RunDetail]:
+    found = {}
+    for id in {call.target: None for step in detail.steps for call in step.calls if call.kind == "child"}:
+        found[id] = child = read(id)
+        found |= _children(child, read)
+    return found
+
+
+def _waits(journal: JournalReader, run_id: str) -> list[Waiting]:
+    """Only a scheduler knows about slots, locks and rates, so ask it if it is running."""
+    from rigray.journal.waits import Waiting, stored_waits, unfinished
+
+    with contextlib.suppress(NotFound, Unavailable), rigray.connect(journal.deployment_name()) as app:
+        return app.waiting(run_id)
+    runs = unfinished(journal, run_id)
+    waits = [wait for run in runs for wait in stored_waits(journal, run)]
+    if any(run.status == "running" for run in runs):
+        reason = "its deployment is not running from this folder. Deploy it to resume, or give its server's --url"
+        waits.append(Waiting(run_id, "", "deployment", reason))
+    return waits

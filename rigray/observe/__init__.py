@@ -1,0 +1,1 @@
+"""What a deployment tells the outside about itself: spans and metrics."""
