@@ -12,15 +12,15 @@ import math
 
 import msgspec
 
-WORSE_AT = 250.0
-"""With five measures, an equal canary is aborted at most 5 times in 250."""
+WORSE_AT = 300.0
+"""With six measures, an equal canary is aborted at most 6 times in 300."""
 FINE_AT = 200.0
 """A canary that is worse than a margin is promoted at most once in 200."""
 SUSPECT_AT = 3.0
 PAIRS_PER_STEP = 30
 LATENCY_SLACK_S = 0.010
-MARGINS = {"errors": 0.05, "latency": 0.5, "tokens": 0.5, "cost": 0.5, "score": 0.05}
-"""Errors and scores differ by so much; the others by this share of the stable version's typical figure."""
+MARGINS = {"errors": 0.05, "runs": 0.05, "latency": 0.5, "tokens": 0.5, "cost": 0.5, "score": 0.05}
+"""Errors, failed runs and scores differ by so much; the others by this share of the stable version's typical figure."""
 
 _RATIOS = {"latency": LATENCY_SLACK_S, "tokens": 0.0, "cost": 0.0}
 _STAKES = (0.05, 0.15, 0.4, 0.8)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 from bisect import bisect_left
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Literal
 
 import msgspec
@@ -32,6 +32,8 @@ Done = Callable[[Step, Value, Failure | None, float], None]
 class Side(msgspec.Struct):
     steps: int = 0
     errors: int = 0
+    runs: int = 0
+    failed_runs: int = 0
     tokens: int = 0
     cost: float = 0.0
     scores: int = 0
@@ -40,6 +42,7 @@ class Side(msgspec.Struct):
     longest_s: float = 0.0
     buckets: list[int] = msgspec.field(default_factory=lambda: [0] * (len(BOUNDS_S) + 1))
     last_error: str | None = None
+    last_error_run: str = ""
 
     def add(self, step: Step, failure: Failure | None, elapsed_s: float) -> None:
         self.steps += 1
@@ -48,6 +51,7 @@ class Side(msgspec.Struct):
         if failure:
             self.errors += 1
             self.last_error = failure.message
+            self.last_error_run = step.run.header.root or step.run.id
         else:
             self.longest_s = max(self.longest_s, elapsed_s)
             self.buckets[bisect_left(BOUNDS_S, elapsed_s)] += 1
@@ -82,6 +86,8 @@ class Trials:
         self._board = board
         self._steps = steps
         self._copies: dict[str, Done] = {}
+        self._sides: dict[str, dict[str, bool]] = {}
+        """For each active run that has been through a canary's node, by salt, whether it had the canary."""
         self._numbers = itertools.count()
         steps.observer = self._observe
 
@@ -111,6 +117,19 @@ class Trials:
                 self._shadow(trial, step, value, failure, elapsed_s)
         elif step.lane.id == (trial.candidate.version if is_member_run else trial.stable_version):
             self._count(trial, is_member_run, step, value, failure, elapsed_s)
+            self._sides.setdefault(step.run.header.root or step.run.id, {})[trial.candidate.salt] = is_member_run
+
+    def note_ends(self, runs: Iterable[Run]) -> None:
+        """Count how runs have ended, since a canary's output may fail only a later node. Parking counts as well done."""
+        for run in runs if self._sides else ():
+            sides = {} if run.status == "running" else self._sides.pop(run.id, {})
+            for salt, is_other in sides.items():
+                if run.status != "cancelled" and (trial := self.running.get(salt)):
+                    side = trial.other if is_other else trial.stable
+                    side.runs += 1
+                    side.failed_runs += run.status == "failed"
+                    trial.judge.add("runs", is_other, run.status == "failed")
+                    self.changed.add(salt)
 
     def _count(
         self, trial: Trial, is_other: bool, step: Step, value: Value, failure: Failure | None, elapsed_s: float

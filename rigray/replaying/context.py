@@ -100,7 +100,8 @@ class ReplayContext(Context):
             return await super().journaled(kind, target, arguments, perform, before=before)
         settings = self.version.uses.get(SECTION_OF_KIND.get(kind, ""), {}).get(target, {})
         has_effect = once or (kind == MEMORY and _is_writing.get()) or settings.get("effect", "none") != "none"
-        is_refused_anyway = kind == TOOL and before is None  # by its contract: `perform` only raises the reason
+        # A call that its contract refuses asks for no permit, and its `perform` only raises the reason.
+        is_refused_anyway = kind == TOOL and before is None and not once
         call = self._on_record(kind, target, argument := _argument(arguments))
         if call and self._stands(call, settings, has_effect=has_effect, is_refused_anyway=is_refused_anyway):
             if before:
@@ -120,7 +121,9 @@ class ReplayContext(Context):
             return False
         if self.script.case.masked:  # a placeholder need not fit a schema, and means nothing to a tool
             return True
-        is_own_code = call.kind == TOOL and settings["type"] == "function"
+        if settings.get("type") == "mcp":  # its contract comes from a server, which may not be at hand
+            return True
+        is_own_code = call.kind == TOOL and settings.get("type") == "function"
         return not is_refused_anyway and (has_effect or not is_own_code)
 
     def memory(self, name: str | None = None) -> MemoryHandle:

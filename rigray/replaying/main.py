@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
 import os
 from collections.abc import Mapping
 
-from rigray.errors import BadInput, suggest
+from rigray.errors import BadInput, InvalidTopology, suggest
 from rigray.replaying.comparing import Same, compare, masked, total
 from rigray.replaying.context import NO_ENDPOINT, Stage
 from rigray.replaying.files import Pathlike, read_cases
@@ -72,11 +73,19 @@ def _checked(margins: Mapping[str, float]) -> Mapping[str, float]:
 
 def _freeze(graph: TopologyGraph, cases: list[Case]) -> Package:
     """Where no variable gives the default model, it is the recorded one, and out of reach."""
-    assumed = {}
-    if not os.environ.get("RIGRAY_MODEL") and (model := cases[-1].default_model):
-        assumed["RIGRAY_MODEL"] = model
-    if not (os.environ.get("OPENAI_BASE_URL") or os.environ.get("OPENAI_API_KEY")):
-        assumed["OPENAI_BASE_URL"] = NO_ENDPOINT
+    recorded = cases[-1].default_model
+    model = {"RIGRAY_MODEL": recorded} if recorded and not os.environ.get("RIGRAY_MODEL") else {}
+    is_reachable = os.environ.get("OPENAI_BASE_URL") or os.environ.get("OPENAI_API_KEY")
+    endpoint = {} if is_reachable else {"OPENAI_BASE_URL": NO_ENDPOINT}
+    for assumed in ({}, endpoint, model):  # as little as will do, since the file may have defaults for these
+        with contextlib.suppress(InvalidTopology):
+            package = _freeze_with(graph, assumed)
+            if not recorded or any("default" in v.uses.get("models", ()) for v in package.revision.versions.values()):
+                return package
+    return _freeze_with(graph, model | endpoint)
+
+
+def _freeze_with(graph: TopologyGraph, assumed: dict[str, str]) -> Package:
     os.environ.update(assumed)
     try:
         return freeze(graph)

@@ -87,7 +87,8 @@ async def _give(step: CaseStep, ctx: ReplayContext) -> Value:
     ctx.script.use_calls_of(step)
     await ctx.account_for(step)
     if step.error:
-        raise StepError.from_failure(replace(step.error, final=True))
+        # Under the step's own key, the death of its actor on record would have it run again for ever.
+        raise StepError.from_failure(replace(step.error, final=True, step=f"{ctx.place} (recorded)"))
     ctx.route, ctx.emitted = step.route, [encode(event) for event in step.emitted]
     return encode(step.output)
 
