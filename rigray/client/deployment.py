@@ -11,9 +11,11 @@ from rigray.client.batches import WINDOW, run_all
 from rigray.client.connection import Connection
 from rigray.client.editing import Editing
 from rigray.client.events import EventOperations
+from rigray.client.observing import Observing
 from rigray.client.runs import Run, output_of
 from rigray.client.serving import Serving
 from rigray.client.submitting import submission
+from rigray.client.tables import Tables
 from rigray.core import records
 from rigray.errors import BadInput, Unavailable
 from rigray.journal.history import RunInfo
@@ -37,8 +39,13 @@ class Question:
     asked: float
     deadline: float | None
 
+    @classmethod
+    def of(cls, q: records.Question) -> Self:
+        """Describe a question that the journal holds."""
+        return cls(q.id, q.root, q.node, q.kind, q.prompt, decode(q.schema or b"null"), q.asked, q.deadline)
 
-class Deployment(Editing, Serving, EventOperations):
+
+class Deployment(Editing, Serving, EventOperations, Observing, Tables):
     """What `rigray.deploy` and `rigray.connect` return. Any thread may use it, inside an event loop too."""
 
     def __init__(self, connection: Connection, *, owns: bool, release: Callable[[], None] = lambda: None) -> None:
@@ -104,8 +111,9 @@ class Deployment(Editing, Serving, EventOperations):
             return list(tqdm(outputs, self.name, total, unit="run", delay=1, disable=not progress))
 
     def get_run(self, id: str) -> Run:
-        """Return a handle to any run in the store. Raises `NotFound`."""
-        return Run(self._connection, id, self._connection.request("run", RunInfo, run_id=id).revision)
+        """Return a handle to any run in the store, by its id or its trace's. Raises `NotFound`."""
+        info = self._connection.request("run", RunInfo, run_id=id)
+        return Run(self._connection, info.id, info.revision)
 
     def runs(self, status: str | None = None, *, limit: int = 20, before: str | None = None) -> list[RunInfo]:
         """List runs, newest first. For the next page, pass the last id as `before`."""
@@ -113,11 +121,7 @@ class Deployment(Editing, Serving, EventOperations):
 
     def pending(self, run_id: str | None = None) -> list[Question]:
         """List what runs are waiting for, oldest first."""
-        asked = self._connection.request("pending", list[records.Question], run_id=run_id)
-        return [
-            Question(q.id, q.root, q.node, q.kind, q.prompt, decode(q.schema or b"null"), q.asked, q.deadline)
-            for q in asked
-        ]
+        return list(map(Question.of, self._connection.request("pending", list[records.Question], run_id=run_id)))
 
     def answer(self, question_id: str, value: Any) -> None:
         """Answer a question, or supply the result of a call whose outcome was unknown. A second answer is refused."""
@@ -153,6 +157,11 @@ class Deployment(Editing, Serving, EventOperations):
 
     def __exit__(self, *error: object) -> None:
         self.close()
+
+    def _repr_html_(self) -> str | None:
+        from rigray.client.display import deployment_html
+
+        return deployment_html(self)
 
     def __repr__(self) -> str:
         return f"<Deployment {self.name}{' (closed)' if self._connection.gone else ''}>"

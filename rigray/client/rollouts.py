@@ -32,5 +32,10 @@ class Rollout:
         except TimeoutError:
             raise TimeoutError(f"after {timeout:g} s there is no verdict yet.\n{self.report()}") from None
 
+    def _repr_html_(self) -> str | None:
+        from rigray.client.display import rollout_html
+
+        return rollout_html(self)
+
     def __repr__(self) -> str:
         return f"<Rollout of {self.node}>"

@@ -110,8 +110,10 @@ class JournalReader:
         rows = self.database.query("SELECT id FROM runs WHERE wake IS NOT NULL AND wake <= ? LIMIT ?", [now, limit])
         return [run_id for (run_id,) in rows]
 
-    def questions(self, where: str = "1 = 1", parameters: Sequence[Any] = ()) -> list[Question]:
-        rows = self.database.query(f"SELECT question FROM questions WHERE {where} ORDER BY asked, id", parameters)
+    def questions(self, where: str = "1 = 1", parameters: Sequence[Any] = (), *, limit: int = 2**62) -> list[Question]:
+        rows = self.database.query(
+            f"SELECT question FROM questions WHERE {where} ORDER BY asked, id LIMIT ?", [*parameters, limit]
+        )
         return [msgspec.msgpack.decode(data, type=Question) for (data,) in rows]
 
     # Revisions.

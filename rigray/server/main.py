@@ -20,13 +20,13 @@ from rigray.events.runner import Runner
 from rigray.events.webhooks import WebhookSource
 from rigray.runtime.ingress_places import Address, Served, listening_socket
 from rigray.runtime.loops import LoopThread
-from rigray.server import routes
-from rigray.server.access import Access, refuse_other_origins
+from rigray.server import routes, workbench_door
+from rigray.server.access import refuse_other_origins
 from rigray.server.bodies import read_body
 from rigray.server.published import Published
 from rigray.server.replies import Cause, Refusal, refuse, reply
 
-ROUTE_MODULES = ("probes", "runs", "operations", "edits", "relay", "openapi")
+ROUTE_MODULES = ("probes", "runs", "operations", "edits", "relay", "forks", "observing", "openapi", "workbench")
 """The modules of this package that declare routes."""
 MAX_REQUESTS = 10_000
 """How many may be under way at once."""
@@ -48,7 +48,7 @@ class Server:
 
     def __init__(self, name: str, address: Address, thread: LoopThread, dial: Dial) -> None:
         self.address = address
-        self.access = Access(address)
+        self.access = workbench_door.Door(address)
         self.dial = dial
         self.connection = Connection(name, thread, dial, patience_s=math.inf)
         self.events = Runner(Deployment(self.connection, owns=False))
@@ -127,6 +127,8 @@ class Server:
             self.access.require_local_or_token(request)
             self.require_room()
             return await self.published.answer(call)
+        if not path or f"{path}/".startswith(f"{workbench_door.PATH}/"):
+            return self.access.answer(request)
         if self._following.locked() and not path.startswith("/v1/"):  # a webhook may be on its way in or out
             async with self._following:
                 pass
@@ -138,7 +140,7 @@ class Server:
         else:
             self.access.require_local_or_token(request)
         if not methods:
-            raise self._not_found(path[:200] or "/")
+            raise self._not_found(path[:200])
         if (route := methods.get("GET" if request.method == "HEAD" else request.method)) is None:
             raise routes.wrong_method(request, *methods)
         if not route.is_open:

@@ -75,20 +75,24 @@ class TopologyGraph:
         self._graph.add_node(id, spec=self.node_keys(target, keys))
         return self
 
-    def add_edge(self, source: str, target: str, /, **keys: Any) -> Self:
-        """Add a flow edge. Its keys are `condition`, `max_loops` and `key`."""
-        if self._graph.has_edge(source, target, FLOW):
-            raise InvalidTopology(
-                f'there is already an edge from "{source}" to "{target}". Join their conditions with "or"'
-            )
-        self._orders += 1
+    def add_edge(self, source: str | Iterable[str], target: str | Iterable[str], /, **keys: Any) -> Self:
+        """Add a flow edge, or one for each pair if given lists. Its keys are `condition`, `max_loops` and `key`."""
+        pairs = _pairs(source, target)
+        for one, other in pairs:
+            if self._graph.has_edge(one, other, FLOW):
+                raise InvalidTopology(
+                    f'there is already an edge from "{one}" to "{other}". Join their conditions with "or"'
+                )
         spec = {key: value for key, value in _snake_keys(keys).items() if value is not None}
-        self._graph.add_edge(source, target, FLOW, spec=spec, order=self._orders)
+        for one, other in pairs:
+            self._orders += 1
+            self._graph.add_edge(one, other, FLOW, spec=dict(spec), order=self._orders)
         return self
 
-    def add_call(self, source: str, target: str) -> Self:
-        """Let `source` call `target`, with `await ctx.call(target, value)` or as an agent's tool."""
-        self._graph.add_edge(source, target, CALL)
+    def add_call(self, source: str | Iterable[str], target: str | Iterable[str]) -> Self:
+        """Let `source` call `target`, with `await ctx.call(target, value)` or as an agent's tool. Each may be a list."""
+        for one, other in _pairs(source, target):
+            self._graph.add_edge(one, other, CALL)
         return self
 
     def remove_edge(self, source: str, target: str) -> Self:
@@ -155,6 +159,8 @@ class TopologyGraph:
         keys = _snake_keys(keys)
         if isinstance(keys.get("tools"), list | tuple):
             keys["tools"] = [self._tool_name(tool) for tool in keys["tools"]]
+        if isinstance(keys.get("must_call"), list | tuple):
+            keys["must_call"] = [getattr(tool, "__name__", tool) for tool in keys["must_call"]]
         if "tool" in keys:
             keys["tool"] = self._tool_name(keys["tool"])
         if isinstance(target, TopologyGraph):
@@ -205,8 +211,35 @@ class TopologyGraph:
 
         return write_yaml(portable_document(self))
 
+    def to_svg(self) -> str:
+        """Draw the topology. It need not be valid yet."""
+        from rigray.topology.diagram import diagram_of
+        from rigray.topology.svg import to_svg
+
+        return to_svg(diagram_of(self))
+
+    def to_mermaid(self) -> str:
+        """Write the topology as a Mermaid flowchart."""
+        from rigray.topology.diagram import diagram_of, to_mermaid
+
+        return to_mermaid(diagram_of(self))
+
+    def _repr_svg_(self) -> str:
+        return self.to_svg()
+
     def __repr__(self) -> str:
         return f"<TopologyGraph {self.id}: {len(self.nodes)} nodes, {len(self.edges) + len(self.calls)} edges>"
+
+
+def _pairs(sources: str | Iterable[str], targets: str | Iterable[str]) -> list[tuple[str, str]]:
+    sides = [
+        list(side) if isinstance(side, Iterable) and not isinstance(side, str) else [side]
+        for side in (sources, targets)
+    ]
+    for id in itertools.chain(*sides):
+        if not isinstance(id, str):
+            raise InvalidTopology(f"an edge joins nodes by their ids, which are strings, not {id!r:.60}")
+    return list(dict.fromkeys(itertools.product(sides[0], sides[1])))
 
 
 def _snake_keys(keys: dict[str, Any]) -> dict[str, Any]:

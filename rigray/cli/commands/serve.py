@@ -50,16 +50,21 @@ def start_server_if_wanted(app: Deployment, arguments: argparse.Namespace) -> st
 
 
 def _start_server(app: Deployment, arguments: argparse.Namespace) -> str:
+    from rigray.server.passes import workbench_link
+
     server = app.serve(arguments.port, arguments.bind)
     token = f"in {os.path.relpath(server.token_file)}" if server.token_file else "RIGRAY_TOKEN"
     api = app._current()[1].settings.get("api")
     endpoint = f"\n  {api['method']} {server.url}{api['path']}" if api else ""
-    print(f'"{app.name}" is served at {server.url} and its token is {token}{endpoint}', file=sys.stderr, flush=True)
+    link = f"\n  workbench: {workbench_link(server.url, server.token)}"
+    print(
+        f'"{app.name}" is served at {server.url} and its token is {token}{endpoint}{link}', file=sys.stderr, flush=True
+    )
     return server.url
 
 
 def serve(arguments: argparse.Namespace) -> int:
-    """Deploy a topology with its HTTP API and event sources, until it is stopped.
+    """Deploy a topology with its HTTP API, event sources and workbench, until it is stopped.
 
     SIGTERM or Ctrl-C stops intake, lets running steps finish, and leaves the rest to resume at the next start.
     """

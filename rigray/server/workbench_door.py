@@ -1,0 +1,71 @@
+"""Serves the workbench's files, which hold no data and so need no token, and signs browsers in."""
+
+from __future__ import annotations
+
+import functools
+from importlib import resources
+
+from aiohttp import web
+
+from rigray.errors import NotFound
+from rigray.runtime.ingress_places import Address
+from rigray.server import passes
+from rigray.server.access import Access
+from rigray.server.replies import HEADERS, Refused, reply
+from rigray.server.routes import wrong_method
+
+PATH = "/workbench"
+_TYPES = {"html": "text/html", "css": "text/css", "js": "text/javascript", "svg": "image/svg+xml"}
+_POLICY = (
+    "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; base-uri 'none'; "
+    "form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'; trusted-types drawing"
+)
+_HEADERS = {**HEADERS, "Content-Security-Policy": _POLICY, "Referrer-Policy": "no-referrer"}
+
+
+@functools.cache
+def _files() -> dict[str, bytes]:
+    folder = resources.files("rigray.server") / "static"
+    return {file.name: file.read_bytes() for file in folder.iterdir() if file.name.rpartition(".")[2] in _TYPES}
+
+
+def _bearer(request: web.BaseRequest) -> str:
+    return request.headers.get("Authorization", "").removeprefix("Bearer ")
+
+
+class Door(Access):
+    """The rules of one address, under which a browser's pass stands for the token."""
+
+    def __init__(self, address: Address) -> None:
+        super().__init__(address)
+        self._used_links: set[str] = set()
+
+    def require_token(self, request: web.BaseRequest) -> None:
+        """Refuse a request that has neither the token nor a browser's pass."""
+        if not passes.is_valid(self._token, "browser", _bearer(request)):
+            super().require_token(request)
+
+    def answer(self, request: web.BaseRequest) -> web.Response:
+        """Answer a request for `/`, or for anything under the workbench's path."""
+        folder, _, name = request.path.partition(f"{PATH}/")
+        if name == "sign-in":
+            return self._sign_in(request)
+        if request.method not in ("GET", "HEAD"):
+            raise wrong_method(request, "GET")
+        if folder:
+            return web.Response(status=302, headers={**_HEADERS, "Location": f"{PATH}/"})
+        if (name := name or "index.html") not in _files():
+            raise NotFound(f"the workbench has no such file. It is at {PATH}/")
+        kind = _TYPES[name.rpartition(".")[2]]
+        return web.Response(body=_files()[name], content_type=kind, charset="utf-8", headers=_HEADERS)
+
+    def _sign_in(self, request: web.BaseRequest) -> web.Response:
+        if request.method != "POST":
+            raise wrong_method(request, "POST")
+        if not passes.is_valid(self._token, "link", link := _bearer(request)):
+            super().require_token(request)  # so a browser's pass cannot prolong itself
+        elif link in self._used_links:
+            raise Refused(401, "unauthorized", "this link has been used")
+        else:
+            self._used_links.add(link)
+        return reply({"pass": passes.issue(self._token, "browser")})
