@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Self
+import weakref
+from typing import TYPE_CHECKING, Any, Self
 
 from rigray.core.board import Commands
 from rigray.spec.revision import Revision
@@ -24,6 +25,7 @@ EXTENSIONS: tuple[str, ...] = (
     "rigray.runtime.browsing:Browsing",
 )
 """Each is built anew whenever the scheduler starts or reloads."""
+_built: weakref.WeakValueDictionary[tuple[int, type], Any] = weakref.WeakValueDictionary()
 
 
 class Extension:
@@ -33,11 +35,13 @@ class Extension:
         self._scheduler = scheduler
         self._engine = scheduler.engine
         self._journal = scheduler.journal
+        _built[id(scheduler), type(self)] = self
 
     @classmethod
     def of(cls, scheduler: Scheduler) -> Self:
-        """Return a scheduler's extension of this class."""
-        return next(extension for extension in scheduler.extensions if isinstance(extension, cls))
+        """Return a scheduler's extension of this class. One that is being built can ask for those listed before it."""
+        extension: Self = _built[id(scheduler), cls]
+        return extension
 
     def serving(self, revision: Revision) -> None:
         """The scheduler has begun to serve, or a new revision has been committed."""
