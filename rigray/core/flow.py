@@ -28,7 +28,7 @@ def close_node(
     """Settle a finished node's edges, and return the nodes that can now run, with their inputs."""
     run.outputs[node.id] = output
     if taken is None and (taken := node.always_taken) is None:
-        taken = tuple(edge.target for edge in node.outgoing if _is_taken(run, node, edge, output, route))
+        taken = taken_targets(run, node, output, route)
     if node.loops:
         _check_bounds(run, node, taken)
     run.open.discard(node.id)
@@ -77,6 +77,10 @@ def render(run: Run, template: Template, local: dict[str, Value]) -> Value:
         return within_limit(encode(template.render(_scope(run, template.reads, local))), "a template's result")
     except (Unstorable, TypeError, UnicodeError) as error:
         raise StepError(str(error), "bad_value", final=True) from None
+
+
+def taken_targets(run: Run, node: PlanNode, output: Value, route: str | None) -> tuple[str, ...]:
+    return tuple(edge.target for edge in node.outgoing if _is_taken(run, node, edge, output, route))
 
 
 def _is_taken(run: Run, node: PlanNode, edge: PlanEdge, output: Value, route: str | None) -> bool:

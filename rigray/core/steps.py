@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import zlib
 from collections.abc import Callable
 
 from msgspec.structs import replace
 
-from rigray.core import flow
+from rigray.core import flow, recovery
 from rigray.core.attempts import Attempts, local_values
 from rigray.core.board import Board
 from rigray.core.calls import Calls
@@ -20,8 +19,6 @@ from rigray.spec.plan import PlanNode
 from rigray.spec.values import NULL, Value, as_text, decode, encode, join_list, split_list, within_limit
 
 MAX_DEATHS = 3
-TRANSIENT_RETRIES = 2
-MAX_RETRY_DELAY_S = 86400.0
 MIN_FAN_WINDOW = 1024
 """A `for_each` has at most this many unfinished steps, or twice what its pool holds."""
 _NEVER_ABSORBED = ("diverged", "budget_exceeded")
@@ -172,6 +169,8 @@ class Steps:
             if not (step.dropped and failure is None):
                 failure = step.stopping
             step.stopping = None
+        if step.node.candidate and failure is None:
+            failure = recovery.broken_condition(step, value, route)
         if emitted and failure is None and not step.run.rehearsal and not step.open_calls(ONCE):
             self._board.out.emitted.append((step.run, step.key, emitted))
             step.run.log.append(Emitted(step.key, emitted))
@@ -225,14 +224,15 @@ class Steps:
             self.fail_run(run, failure)
         elif run.rehearsal:
             self._remove(step)
-        elif candidate and candidate.version == version.id and not _began_once_call(step):
+        elif candidate and candidate.version == version.id and not recovery.began_once_call(step):
             step.deaths = 0
             self.requeue(step, fresh=True, lane=catalog.resolve(run.revision, step.node.version))
         elif lost and step.deaths < MAX_DEATHS:
             self.requeue(step, fresh=False)
-        elif not failure.final and not lost and step.failures < _retries(version.retries, failure):
+        elif not failure.final and not lost and step.failures < recovery.retries(version.retries, failure):
             step.failures += 1
-            self.requeue(step, fresh=True, only_transient=failure.transient, delay_s=_retry_delay_s(step, failure))
+            delay_s = recovery.retry_delay_s(step, failure)
+            self.requeue(step, fresh=True, only_transient=failure.transient, delay_s=delay_s)
         elif version.on_error == "fail":
             self._give_up(step, failure)
         else:
@@ -387,21 +387,3 @@ class Steps:
 
 
 _UNCLEAR = ("stopped", "actor_died", "outcome_unknown")
-
-
-def _began_once_call(step: Step) -> bool:
-    return step.lane.version.effect == "once" or any(answer.once for answer in (step.recorded or {}).values())
-
-
-def _retries(configured: int | None, failure: Failure) -> int:
-    if configured is not None:
-        return configured
-    return TRANSIENT_RETRIES if failure.transient else 0
-
-
-def _retry_delay_s(step: Step, failure: Failure) -> float:
-    """Back off, with up to a quarter more of jitter that comes from the step's name rather than from chance."""
-    version = step.lane.version
-    jitter = zlib.crc32(f"{step.run.id}{step.key}{step.attempt}".encode()) / 2**34
-    delay_s = version.retry_delay_s * version.backoff ** min(step.failures - 1, 64) * (1 + jitter)
-    return min(max(delay_s, failure.retry_after_s or 0.0), MAX_RETRY_DELAY_S)

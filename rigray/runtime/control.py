@@ -17,8 +17,10 @@ from rigray.core.records import Question, Reopened, Spent
 from rigray.core.state import CODE, RUNNING
 from rigray.errors import BadInput, Failure, NotFound, RigrayError, StoreError
 from rigray.journal import history
+from rigray.journal.cases import read_case
 from rigray.journal.writer import Superseded
 from rigray.runtime import status
+from rigray.runtime.audit import Audit
 from rigray.runtime.callers import Caller
 from rigray.spec.cases import Case
 from rigray.spec.messages import Reply, Request, Usage
@@ -146,8 +148,6 @@ class Control:
         return new_id, self._scheduler.store.fork(source, new_id, from_nodes, latest=latest).revision
 
     def on_case(self, run_id: str) -> Case:
-        from rigray.journal.cases import read_case
-
         return read_case(self._journal, run_id)
 
     def on_cancel(self, run_id: str) -> bool:
@@ -170,7 +170,7 @@ class Control:
     def on_pending(self, run_id: str | None) -> list[Question]:
         return self._journal.questions("root = ?", [run_id]) if run_id else self._journal.questions()
 
-    def on_answer(self, question_id: str, value: bytes | None) -> None:
+    def on_answer(self, question_id: str, value: bytes | None, by: str = "") -> None:
         """Answer a question, or with None have its call made again."""
         question = next(iter(self._journal.questions("id = ?", [question_id])), None)
         if question is None:
@@ -189,4 +189,5 @@ class Control:
         if step is None or question.call not in (step.calls or ()):
             raise NotFound(f'the run no longer waits for question "{question_id}"')
         self._scheduler.stir()
+        Audit.of(self._scheduler).answered(question, value, by)
         self._engine.steps.calls.settle(step, question.call, value and self._scheduler.scrubber.value(value))

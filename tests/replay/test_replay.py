@@ -67,8 +67,15 @@ def agent(model, tally, prompt):
 
 @pytest.mark.parametrize(
     ("shape", "first"),
-    [(chain, "draft"), (loop, "draft"), (each, "draft["), (hub, "plan/draft"), (included, "inner/draft"), (agent, "draft")],
-)  # fmt: skip
+    [
+        (chain, "draft"),
+        (loop, "draft"),
+        (each, "draft["),
+        (hub, "plan/draft"),
+        (included, "inner/draft"),
+        (agent, "draft"),
+    ],
+)
 def test_a_prompt_that_alters_the_answer_is_caught_and_no_effect_is_repeated(shape, first, model, tally, record):
     cases = record(shape(model, tally, "say {{ value }}"), "a", "b")
     effects, asked, store = tally.marks(), len(model.requests), Path(".rigray/shop.db").read_bytes()
