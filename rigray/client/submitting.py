@@ -7,7 +7,7 @@ import time
 from typing import Any
 
 from rigray.client.connection import Connection
-from rigray.errors import BadInput
+from rigray.errors import BadInput, suggest
 from rigray.observe import traceparent
 from rigray.spec.messages import Submit
 from rigray.spec.values import Unstorable, to_value
@@ -23,7 +23,11 @@ def submission(
     idempotency_key: str | None = None,
     routing_key: str | None = None,
     session: str | None = None,
+    **others: object,
 ) -> Submit:
+    for name in others:
+        known = suggest(name, ("idempotency_key", "routing_key", "session"))
+        raise BadInput(f'a run has no option "{name}". It takes one input, such as app.run({{"{name}": …}}).{known}')
     try:
         encoded = to_value(value, "input")
     except Unstorable as error:

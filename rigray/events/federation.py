@@ -24,19 +24,28 @@ _Result = TypeVar("_Result")
 log = logging.getLogger("rigray.events")
 
 
-async def serve_exports(app: Deployment, settings: dict[str, Any]) -> None:
-    """Serve the requests that reach `exports.via`, until cancelled. `settings` has its credentials filled in."""
-    if not (via := (settings.get("exports") or {}).get("via")):
-        return
-    type, url, topic = broker_of(via, app.name)
-    # What an earlier process left unacknowledged is read first, so that no call overtakes its cancellation.
-    broker = open_broker(type, url, topic, topic, reclaim_after_s=0)
-    broker.owns_topic = True
-    try:
-        async with asyncio.TaskGroup() as tasks:
-            await _Server(Callee(app), broker, tasks).serve()
-    finally:
-        await broker.close()
+class Exporter:
+    """Serves the requests that reach `exports.via`. `settings` has its credentials filled in."""
+
+    def __init__(self, app: Deployment, settings: dict[str, Any]) -> None:
+        self._app = app
+        type, url, topic = broker_of(settings["exports"]["via"], app.name)
+        # What an earlier process left unacknowledged is read first, so that no call overtakes its cancellation.
+        self._broker = open_broker(type, url, topic, topic, reclaim_after_s=0)
+        self._broker.owns_topic = True
+
+    @property
+    def problem(self) -> str | None:
+        """Why the broker cannot be read now, if it cannot."""
+        return self._broker.problem
+
+    async def run(self) -> None:
+        """Serve until cancelled."""
+        try:
+            async with asyncio.TaskGroup() as tasks:
+                await _Server(Callee(self._app), self._broker, tasks).serve()
+        finally:
+            await self._broker.close()
 
 
 class _Server:

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 from rigray.journal.audit import OK, AuditEntry
 from rigray.journal.events import DeadLetter
 from rigray.runtime.extension import Extension
+from rigray.runtime.hosts import LocalHost
 from rigray.spec.messages import REFUSAL, TOOL
 from rigray.spec.values import Value, digest, encode
 
@@ -61,9 +62,9 @@ class Alerts(Extension):
         subject = f"{letter.kind} {letter.source}".strip()
         if letter.type.startswith(ALERT_TYPE):  # another alert would go the same way
             self.counts["dead_letter"] += 1
-            log.warning("an alert could not be delivered, and is dead letter %s: %s", letter.id, letter.cause)
+            self._log(f"an alert could not be delivered, and is dead letter {letter.id}: {letter.cause}")
         else:
-            self._raise("dead_letter", subject, f"dead letter {letter.id}: {letter.cause}", letter.run_id)
+            self._raise("dead_letter", subject, f"{letter.cause} (rigray dlq show {letter.id})", letter.run_id)
 
     def _raise(self, kind: str, subject: str, message: str, run: str | None) -> None:
         self.counts[kind] += 1
@@ -83,11 +84,16 @@ class Alerts(Extension):
             self._send(kind, subject, message, run, count)
             self._be_quiet(kind, subject)
 
+    def _log(self, text: str) -> None:
+        line = "".join(c if c.isprintable() else ascii(c)[1:-1] for c in f"{self._scheduler.name}: {text}")
+        log.warning("%s", line)
+        if not isinstance(self._scheduler.host, LocalHost):  # an actor's log is a file that nobody watches
+            self._scheduler.callers.warn(line)
+
     def _send(self, kind: str, subject: str, message: str, run: str | None, count: int) -> None:
         name = self._scheduler.name
         more = (f" (run {run})" if run else "") + (f" ({count} times in {QUIET_S:g} s)" if count > 1 else "")
-        line = "".join(c if c.isprintable() else ascii(c)[1:-1] for c in f"{subject}: {message}")
-        log.warning("%s: alert %s: %s%s", name, kind, line, more)
+        self._log(f"alert {kind}: {subject}: {message}{more}")
         if self.publish:
             data = {"kind": kind, "deployment": name, "subject": subject, "message": message, "count": count}
             id = digest([name, kind, subject, self._engine.now], 32)

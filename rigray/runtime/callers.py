@@ -185,7 +185,7 @@ class Callers:
         if submit.reopen and status in ("failed", "cancelled") and run_id != submit.run:
             assert submit.key is not None
             self._uncommitted_keys[submit.key] = run_id
-            status = self._scheduler.store.wake(stored, reopen=True).status
+            status = self._scheduler.store.wake(stored, reopen=True, latest=True).status
         if submit.wait:
             self._wait(ticket, run_id, is_new=False)
         else:
@@ -293,10 +293,16 @@ class Callers:
         else:
             self._printed.append(message)  # until the values that came with it are known
 
+    def warn(self, line: str) -> None:
+        """Show a line of the scheduler's log to whoever is shown what nodes print."""
+        for caller in self._listeners():
+            self.post(caller, Printed("", f"{line}\n", True))
+
+    def _listeners(self) -> list[Caller]:
+        return [caller for caller in self.all if caller.wants_prints and caller.link.backlog() < _SLOW_READER_BYTES]
+
     def _print(self) -> None:
-        listeners = [
-            caller for caller in self.all if caller.wants_prints and caller.link.backlog() < _SLOW_READER_BYTES
-        ]
+        listeners = self._listeners()
         printed, self._printed = self._printed, []
         for message in printed:
             for run_id in message.runs:

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 from rigray.core.board import Commands
 from rigray.core.engine import FINISHED
+from rigray.core.pools import Pool
 from rigray.core.statistics import Tally
 from rigray.journal.audit import OK, AuditEntry
 from rigray.observe.metrics import Sample, histogram
@@ -87,7 +88,7 @@ class Metrics(Extension):
         yield from (Sample("alerts", {"kind": kind}, n) for kind, n in Alerts.of(self._scheduler).counts.items())
 
     def _of_nodes(self) -> Iterator[Sample]:
-        pools = {}
+        pools: dict[str, Pool] = {}
         for lane, role, weight in status.lanes_in_use(self._scheduler):
             node, tally = lane.version.node, lane.tally
             pools.setdefault(node, lane.pool)

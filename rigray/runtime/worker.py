@@ -82,8 +82,8 @@ class Worker:
         self._calls: dict[tuple[str, str, str], tuple[Call, asyncio.Future[Answer]]] = {}
         self._outbox: list[Message] = []
         self._provider: object = None
-        self._values = secrets.Scrubber(assignment.secrets.values()) or None
         self._texts = secrets.Scrubber([*assignment.secrets.values(), *secrets.in_environment().values()])
+        self._values = self._texts or None
 
     async def load(self) -> None:
         """Import and build the node's code. Raises `DeployFailed`, with the user's traceback."""

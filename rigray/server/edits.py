@@ -23,9 +23,7 @@ Patch = dict[str, Any]
 
 
 def _change(call: Call, kind: str, summary: str, reason: str, author: str) -> Change:
-    """The token does not say who holds it, so the history has the address beside the name that was given."""
-    by = f"{author or 'someone'} (over HTTP from {call.request.remote})"
-    return Change(kind=kind, summary=summary, reason=reason, author=by, process="http")
+    return Change(kind=kind, summary=summary, reason=reason, author=call.signed(author), process="http")
 
 
 class _Editor(Editing):

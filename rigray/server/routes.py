@@ -46,6 +46,10 @@ class Call:
     server: Server
     request: web.BaseRequest
 
+    def signed(self, name: str) -> str:
+        """The token does not say who holds it, so a record has the address beside the name that was given."""
+        return f"{name or 'someone'} (over HTTP from {self.request.remote})"
+
     async def ask(self, method: str, returns: type[_Result], /, **arguments: Any) -> _Result:
         """Make a request of the scheduler, which has so long to answer."""
         try:

@@ -15,7 +15,7 @@ from rigray.journal.history import RunDetail, RunInfo
 from rigray.server.answering import Answering
 from rigray.server.bodies import parse_json
 from rigray.server.openapi import GIVES_RESULT, STARTS_RUN
-from rigray.server.routes import Call, Limit, Name, route
+from rigray.server.routes import Call, Limit, Name, Note, route
 from rigray.spec.reports import Moved
 from rigray.spec.values import Unstorable, to_value
 
@@ -87,24 +87,26 @@ async def questions(call: Call, run_id: Name | None = None) -> list[Question]:
 
 
 @route("POST", "/v1/questions/{question_id}/answer")
-async def answer_question(call: Call, question_id: Name, value: Any) -> None:
+async def answer_question(call: Call, question_id: Name, value: Any, by: Note = "") -> None:
     """Answer a question, or supply the result of a call whose outcome was unknown. A second answer is refused."""
     try:
-        await call.ask("answer", type(None), question_id=question_id, value=to_value(value, "value"))
+        await call.ask(
+            "answer", type(None), question_id=question_id, value=to_value(value, "value"), by=call.signed(by)
+        )
     except Unstorable as error:
         raise BadInput(str(error)) from None
 
 
 @route("POST", "/v1/questions/{question_id}/retry")
-async def retry_question(call: Call, question_id: Name) -> None:
+async def retry_question(call: Call, question_id: Name, by: Note = "") -> None:
     """Order another try: of a call whose outcome was unknown, or of code that could not be loaded."""
-    await call.ask("answer", type(None), question_id=question_id, value=None)
+    await call.ask("answer", type(None), question_id=question_id, value=None, by=call.signed(by))
 
 
 @route()
-async def answer(call: Call, question_id: Name, value: bytes | None) -> None:
+async def answer(call: Call, question_id: Name, value: bytes | None, by: Note = "") -> None:
     """Answer with an encoded value or, given none, retry."""
     if value is None:
-        await retry_question(call, question_id)
+        await retry_question(call, question_id, by)
     else:
-        await answer_question(call, question_id, parse_json(value))
+        await answer_question(call, question_id, parse_json(value), by)

@@ -168,9 +168,9 @@ def test_each_kind_of_alert_reaches_the_log_and_the_sink_that_asks(local, receiv
     assert [entry.outcome for entry in app.audit(kind="refusal")] == ["call_refused", "tool_forbidden"]
     app.canary("count", patch={"timeout": 9}, weight=0.5)
     app.abort("count", reason="too slow")
-    wait_until(lambda: len(receiver.events) >= 4)
-    sent = {event["type"].removeprefix("rigray.alert."): event["data"] for event in receiver.events}
-    assert (sorted(sent), len(receiver.events)) == (sorted(alerts.KINDS), 4)
+    wait_until(lambda: len(receiver.taken()) >= 4)
+    sent = {event["type"].removeprefix("rigray.alert."): event["data"] for event in receiver.taken()}
+    assert (sorted(sent), len(receiver.taken())) == (sorted(alerts.KINDS), 4)
     assert (sent["tool_failing"]["subject"], sent["tool_failing"]["run_id"]) == ("stock", third)
     assert "too slow" in sent["rollout_aborted"]["message"]
     assert all(caplog.text.count(f"alert {kind}") == 1 for kind in alerts.KINDS)

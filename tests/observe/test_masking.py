@@ -81,10 +81,10 @@ def test_a_shadows_differences_and_last_error_are_masked(local):
         return "x" * 1990 + address  # which a difference cuts in half
 
     graph = finding()
-    graph.add_node("greet", greet)
+    graph.add_node("greet", greet, effect="none")
     graph.add_edge("find", "greet")
     app = local(graph)
-    rollout = app.shadow("greet", bounce)
+    rollout = app.shadow("greet", bounce, effect="none")
     app.run("Kim")
     wait_until(lambda: rollout.report().differences)
     assert rollout.report().candidate.last_error == "ValueError: mail to [redacted] bounced"

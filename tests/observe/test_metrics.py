@@ -82,7 +82,8 @@ def prometheus(folder, target):
         try:
             answer = get(f"http://{address}/api/v1/query?{urllib.parse.urlencode({'query': expression})}")
         except urllib.error.URLError as error:
-            assert getattr(error, "code", 503) == 503, expression  # it is starting
+            if getattr(error, "code", 503) != 503:  # else it is starting
+                raise
             return []
         return [float(series["value"][1]) for series in json.loads(answer)["data"]["result"]]
 

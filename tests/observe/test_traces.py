@@ -77,12 +77,12 @@ def test_a_request_brings_its_traceparent_and_its_sampling_decision(collector, h
 def test_an_event_brings_its_trace_through_a_second_delivery_to_what_is_sent_on(collector, receiver):
     with concurrent.futures.ThreadPoolExecutor() as threads:
         program = threads.submit(collector.run, "from_an_event", receiver.url)
-        wait_until(lambda: receiver.events or program.done())
+        wait_until(lambda: receiver.taken() or program.done())
         Path("delivered").touch()
         program.result()
     run = f"{CALLER} > run orders"
     assert collector.paths() == [run, f"{run} > run orders again", f"{run} > step flaky", f"{run} > step flaky"]
-    assert receiver.events[0]["traceparent"] == f"00-{TRACE}-{collector.one('run orders').id}-01"
+    assert receiver.taken()[0]["traceparent"] == f"00-{TRACE}-{collector.one('run orders').id}-01"
 
 
 @pytest.mark.parametrize("variables", [{"OTEL_EXPORTER_OTLP_ENDPOINT": ""}, {"OTEL_SDK_DISABLED": "true"}])
@@ -101,14 +101,14 @@ def test_a_marked_value_and_a_credential_are_in_no_log_span_audit_row_or_page(co
         [(run,)] = database.execute("SELECT id FROM runs")
     places = {
         "pages and prints": done.stdout,
-        "the nodes' log": done.stderr,
-        "the scheduler's log": Path(".rigray/mail.log").read_text(),
+        "log": done.stderr,
         "audit": repr(rows),
         "commands": "".join(cli(*c).stdout for c in (["show", run], ["show", run, "--json"], ["audit"], ["dlq"])),
     }
     for place, text in places.items():
         assert "[redacted]" in text, place
     assert "mailing [redacted] [redacted]" in done.stdout
+    assert all(words in done.stderr for words in ("gave up: [redacted]", "alert tool_failing", "alert call_refused"))
     assert {"execute_tool mail", "chat scripted", "step complain"} <= {span.name for span in collector.spans}
     for place, text in {**places, "spans": repr(collector.bodies)}.items():
         assert CONTACT not in text, place
