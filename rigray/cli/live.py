@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import argparse
+import contextlib
 import os
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 import rigray
@@ -33,15 +33,31 @@ def server_url(arguments: argparse.Namespace) -> str | None:
     return url
 
 
+def _connect_here(name: str) -> Deployment:
+    """A deployment on the local host of another process can be reached only through its server."""
+    from rigray.client.serving import kept_servers
+
+    try:
+        return rigray.connect(name)
+    except NotFound:
+        if server := kept_servers().get(name):
+            with contextlib.suppress(NotFound, BadInput):  # it has ended, and another may have its port
+                return rigray.connect(server[0], token=server[1])
+        raise
+
+
 def connect(arguments: argparse.Namespace, default: str | None = None) -> Deployment:
+    from rigray.client.serving import kept_servers
+    from rigray.runtime import endpoints
+
     if name := server_url(arguments) or arguments.name or default:
-        return rigray.connect(name, address=arguments.address)
+        return rigray.connect(name, address=arguments.address) if arguments.address else _connect_here(name)
     if arguments.address:
         raise BadInput("with --address, give the deployment's --name")
     found: list[Deployment] = []
-    for file in sorted(Path(".rigray").glob("*.endpoint")):
+    for name in sorted({*endpoints.names(), *kept_servers()}):
         try:
-            found.append(rigray.connect(file.stem))
+            found.append(_connect_here(name))
         except NotFound:  # the file of a deployment that was killed
             continue
     if len(found) == 1:

@@ -28,8 +28,8 @@ class EventOperations:
     def redrive(self, id: str, *, fresh: bool = False) -> str | None:
         """Try a dead letter again, and return the id of the run that does so, if there is one.
 
-        A failed run goes on from its unfinished steps, with the same keys. With `fresh`, or after compensation, the
-        event gets a new run on the current revision.
+        A failed run goes on from its unfinished steps, with the same keys, under the current revision if what it has
+        done still fits that. With `fresh`, or after compensation, the event gets a new run.
         """
         run_id: str | None = self._connection.request("redrive", str | None, letter_id=id, fresh=fresh)
         return run_id

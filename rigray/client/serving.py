@@ -74,6 +74,15 @@ def token_kept_for(url: str) -> str | None:
     return None
 
 
+def kept_servers() -> dict[str, tuple[str, str]]:
+    """Return the URL and token of each deployment that was served from this folder with a generated token."""
+    kept = {}
+    for file in Path(endpoints.HOME).glob("*.url"):
+        with contextlib.suppress(OSError):
+            kept[file.stem] = (file.read_text().strip(), file.with_suffix(".token").read_text().strip())
+    return kept
+
+
 def _url_files(url: str) -> list[Path]:
     same = (url, url.replace("//localhost:", "//127.0.0.1:"), url.replace("//127.0.0.1:", "//0.0.0.0:"))
     return [file for file in Path(endpoints.HOME).glob("*.url") if file.read_text().strip() in same]

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import asyncio
+import contextlib
 from collections import deque
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Coroutine, Sequence
+from typing import Any, TypeVar
 
 from rigray.client.connection import Connection
 from rigray.errors import Overloaded, RigrayError, StoreError, Unavailable
@@ -19,6 +20,8 @@ _MAX_OFFERED = 10_000
 _PAUSE_S = 0.25
 _PATIENCE_S = 30.0
 _SMALLEST_BATCH = 16
+_FINISHING_S = 3.0
+_Result = TypeVar("_Result")
 
 
 async def insist(connection: Connection, method: str, returns: Any, /, **arguments: Any) -> Any:
@@ -30,6 +33,18 @@ async def insist(connection: Connection, method: str, returns: Any, /, **argumen
             if connection.gone:
                 raise
         await asyncio.sleep(_PAUSE_S)
+
+
+async def unbroken(work: Coroutine[Any, Any, _Result]) -> _Result:
+    """Await work that would be repeated if it were cut short. Being cancelled gives it a few seconds to finish."""
+    task = asyncio.create_task(work)
+    try:
+        return await asyncio.shield(task)
+    except asyncio.CancelledError:
+        with contextlib.suppress(Exception):
+            async with asyncio.timeout(_FINISHING_S):
+                await task
+        raise
 
 
 def _size(arrival: Arrival) -> int:
@@ -49,23 +64,31 @@ class Intake:
 
     async def deliver(self, arrivals: Sequence[Arrival]) -> None:
         """Return once all are committed, in order. This waits out a full queue, and a scheduler that is down."""
-        left = deque(arrivals)
-        while left:
+        while arrivals := arrivals[await self.commit_first(arrivals) :]:
+            await self.room()
+
+    async def commit_first(self, arrivals: Sequence[Arrival]) -> int:
+        """Commit as many of the first arrivals as there is room for, and say how many that was."""
+        done = 0
+        while done < len(arrivals):
             batch, size = list[Arrival](), 0
-            for arrival in left:
-                if len(batch) == self._window or size > _BATCH_BYTES:
+            for arrival in arrivals[done : done + self._window]:
+                if size > _BATCH_BYTES:
                     break
                 batch.append(arrival)
                 size += _size(arrival)
             receipts = await insist(self.connection, "receive_events", list[Receipt], arrivals=pack(batch))
             taken = next((index for index, receipt in enumerate(receipts) if receipt.status == "full"), len(batch))
-            for _ in range(taken):
-                left.popleft()
-            if taken == len(batch):
-                self._window = min(2 * self._window, BATCH)
-            else:
+            done += taken
+            if taken < len(batch):
                 self._window = max(taken, _SMALLEST_BATCH)
-                await insist(self.connection, "event_room", None)
+                break
+            self._window = min(2 * self._window, BATCH)
+        return done
+
+    async def room(self) -> None:
+        """Return once another event would be taken."""
+        await insist(self.connection, "event_room", None)
 
     async def offer(self, arrival: Arrival) -> Receipt:
         """Commit one arrival for a sender that is waiting, or raise `Overloaded` or `Unavailable`."""

@@ -19,7 +19,7 @@ MAX_EVENT_BYTES = 16 * 2**20
 MAX_ATTRIBUTE_LENGTH = 1000
 _ATTRIBUTE_PREFIXES = ("ce-", "ce_", "cloudevents_", "cloudevents:")  # of HTTP, Kafka and AMQP
 _ATTRIBUTE_HEADER = re.compile("|".join(_ATTRIBUTE_PREFIXES))
-_OTHER_HEADERS = ("content-type", "webhook-id", "idempotency-key")
+_OTHER_HEADERS = ("content-type", "webhook-id", "idempotency-key", "traceparent")
 _REQUIRED = ("specversion", "id", "source", "type")
 _FEW_BRACKETS = 200
 """A body with no more than these cannot be nested too deeply."""
@@ -105,6 +105,8 @@ def _data(body: bytes, content_type: str) -> Any:
     try:
         data = _json(body)
     except (ValueError, RecursionError) as error:
+        if not is_text and not body.strip():
+            raise Undecodable("the message is empty. Send JSON, such as {}") from None
         if not is_text:
             raise Undecodable(f"the message is not JSON: {str(error).removeprefix('JSON is malformed: ')}") from None
         return _text(body, content_type)

@@ -15,6 +15,7 @@ from rigray.errors import BadInput, Failure
 from rigray.events.model import MAX_ATTRIBUTE_LENGTH, MAX_EVENT_BYTES, Event, Undecodable, read_message, telling_headers
 from rigray.journal.events import EVENT_PREFIX, Arrival
 from rigray.nodes.failures import describe
+from rigray.observe.traceparent import checked
 from rigray.spec import expressions
 from rigray.spec.events import Events, Key, Rule, SourceSpec
 from rigray.spec.values import digest, encode, to_value
@@ -131,6 +132,7 @@ class Router:
             named = payload.get("type")
             event.type = named if isinstance(named, str) and 0 < len(named) <= MAX_ATTRIBUTE_LENGTH else event.type
         arrival.type = event.type
+        arrival.trace = checked(event.attributes.get("traceparent")) or checked(headers.get("traceparent"))
         own = _find_key(source.idempotency or self._events.idempotency, payload, "idempotency")
         # Before the key is set: a refused message must not take the key that its mended copy will come with.
         ordering = _find_key(source.ordering or self._events.ordering, payload, "ordering")

@@ -105,9 +105,9 @@ class Runner:
             return built, functools.partial(built.run, self._connection, name)
 
         def exports() -> _Built:
-            from rigray.events.federation import serve_exports
+            from rigray.events.federation import Exporter
 
-            return None, functools.partial(serve_exports, self._app, settings)
+            return (built := Exporter(self._app, settings)), built.run
 
         for taken in events.sources:
             whole = taken.model_copy(update={"ordering": taken.ordering or events.ordering})
@@ -118,7 +118,7 @@ class Runner:
         for peer in {rule.deployment for rule in events.rules if rule.deployment}:
             yield f"deployment {peer}", None, functools.partial(sink, PEER + peer, PeerSink, peer, self._app.name)
         yield "redrive", None, functools.partial(sink, REREAD, lambda: self._rereader)
-        if settings["exports"]:
+        if (settings["exports"] or {}).get("via"):
             yield "exports", settings["exports"], exports
 
     async def _start(self, name: str, part: _Part, build: Callable[[], _Built]) -> None:
@@ -150,10 +150,9 @@ class Runner:
 
     async def _stop(self, names: list[str]) -> None:
         tasks = [task for name in names if (task := self._parts.pop(name).task)]
-        for task in tasks:
-            task.cancel()
-        if tasks:
-            await asyncio.wait(tasks, timeout=_STOP_PATIENCE_S)
+        for patience_s in (_STOP_PATIENCE_S, _RESTART_DELAY_S):  # twice, since a library may swallow a cancellation
+            if tasks := [task for task in tasks if task.cancel()]:
+                await asyncio.wait(tasks, timeout=patience_s)
 
     async def _rule_functions(self, events: Events) -> dict[int, RuleFunction]:
         digests = {index: rule.code["digest"] for index, rule in enumerate(events.rules) if rule.code}

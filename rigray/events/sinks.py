@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 from rigray.client.connection import Connection
 from rigray.errors import BadInput, Failure, RigrayError, Unavailable
 from rigray.events.brokers import open_broker
-from rigray.events.intake import BATCH, Intake, insist
+from rigray.events.intake import BATCH, Intake, insist, unbroken
 from rigray.events.routing import hashed
 from rigray.events.webhooks import signer
 from rigray.journal.events import Arrival, Outgoing, unpack_arrival
@@ -34,7 +34,7 @@ Outcomes = dict[str, Failure | None]
 
 
 class Sink(ABC):
-    """The base of sinks, the built-in ones and those of plugins. One is built from its spec, in the ingress."""
+    """The base of sinks, the built-in ones and those of plugins. One is built from its spec."""
 
     problem: str | None = None
     """Why its last delivery failed, if it did."""
@@ -46,19 +46,27 @@ class Sink(ABC):
     async def close(self) -> None:  # noqa: B027
         """Let go of its connections."""
 
+    async def attempt(self, events: list[Outgoing]) -> tuple[list[str], dict[str, Failure]]:
+        """Send events. Return the ids of those that were delivered, and why others were not."""
+        outcomes = await self.send(events)
+        failed = {id: failure for id, failure in outcomes.items() if failure}
+        self.problem = next((failure.message for failure in failed.values()), None)
+        return [id for id, failure in outcomes.items() if failure is None], failed
+
     async def run(self, connection: Connection, name: str) -> None:
         """Deliver the outbox that has this name, until cancelled."""
         try:
             while True:
-                outcomes = await self.send(await insist(connection, "outbox", list[Outgoing], sink=name))
-                delivered = [id for id, failure in outcomes.items() if failure is None]
-                failed = {id: failure for id, failure in outcomes.items() if failure}
-                self.problem = next((failure.message for failure in failed.values()), None)
-                await insist(connection, "outbox_done", None, sink=name, delivered=delivered, failed=failed)
-                if not delivered:
+                events = await insist(connection, "outbox", list[Outgoing], sink=name)
+                if not await unbroken(self._deliver(connection, name, events)):
                     await asyncio.sleep(_PAUSE_S)
         finally:
             await self.close()
+
+    async def _deliver(self, connection: Connection, name: str, events: list[Outgoing]) -> list[str]:
+        delivered, failed = await self.attempt(events)
+        await insist(connection, "outbox_done", None, sink=name, delivered=delivered, failed=failed)
+        return delivered
 
 
 class WebhookSink(Sink):

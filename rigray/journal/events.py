@@ -49,6 +49,7 @@ class Arrival(msgspec.Struct, array_like=True, gc=False):
     """With a `refusal`, the headers that say how to read the bytes."""
     mark: str | None = None
     """The timer whose last firing this is."""
+    trace: str | None = None
 
 
 class Receipt(msgspec.Struct, array_like=True, gc=False):

@@ -7,6 +7,8 @@ import msgspec
 from rigray.core.board import Commands
 from rigray.errors import BadInput, Failure, NotFound, Unavailable
 from rigray.journal.events import EVENT_PREFIX, Arrival, DeadLetter, EventInfo, Outgoing, Receipt, StoredEvents
+from rigray.runtime.alerts import Alerts
+from rigray.runtime.delivery_courier import Courier
 from rigray.runtime.delivery_inbox import Inbox, event_of
 from rigray.runtime.delivery_letters import Letters
 from rigray.runtime.delivery_outbox import Outbox
@@ -28,6 +30,7 @@ class Delivery(Extension):
         self._letters = Letters(scheduler, self._outbox)
         self._outbox.bury = self._letters.add
         self._inbox = Inbox(scheduler, self._outbox, self._letters)
+        self._courier = Courier(scheduler, self._outbox)
         self._is_serving = False
         if changes := scheduler.store.changes:  # steps that outlived a restart may emit before it serves again
             self._configure(self._journal.revision(changes[-1].number))
@@ -40,8 +43,10 @@ class Delivery(Extension):
     def serving(self, revision: Revision) -> None:
         self._configure(revision)
         self._scheduler.after_commit(self._outbox.bury_orphans, again=True)
+        self._courier.follow()
         if not self._is_serving:
             self._is_serving = True
+            Alerts.of(self._scheduler).publish = self._outbox.publish_alert
             self._scheduler.spawn(self._inbox.work())
 
     def before_commit(self, commands: Commands) -> None:
@@ -53,6 +58,10 @@ class Delivery(Extension):
     def committed(self, commands: Commands) -> None:
         self._inbox.committed()
         self._outbox.committed()
+
+    async def shutting_down(self) -> None:
+        if self._is_serving:
+            await self._courier.finish()
 
     def _begin_change(self) -> None:
         if self._engine.draining or not self._is_serving:
@@ -79,10 +88,10 @@ class Delivery(Extension):
 
     async def on_outbox(self, sink: str) -> list[Outgoing]:
         """Answer once events are due for a sink."""
+        await self._courier.hand_over(sink)
         return await self._outbox.take(sink)
 
     def on_outbox_done(self, sink: str, delivered: list[str], failed: dict[str, Failure]) -> None:
-        self._scheduler.stir()
         self._outbox.settle(sink, delivered, failed)
 
     # Operators.
@@ -133,4 +142,4 @@ class Delivery(Extension):
         if fresh:
             raise BadInput(f"run {run_id} was not started by an event. For a fresh run, submit its input again.")
         assert stored is not None
-        return self._scheduler.store.wake(stored, reopen=True).id
+        return self._scheduler.store.wake(stored, reopen=True, latest=True).id

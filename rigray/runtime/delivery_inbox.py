@@ -136,7 +136,9 @@ class Inbox:
         if arrival.deployment is not None:
             self._insert(arrival, "forwarded")
             data = arrival.input or arrival.payload
-            body = self._outbox.envelope(id, arrival.type, data, node=arrival.node, partitionkey=arrival.ordering)
+            body = self._outbox.envelope(
+                id, arrival.type, data, node=arrival.node, partitionkey=arrival.ordering, traceparent=arrival.trace
+            )
             self._outbox.add(PEER + arrival.deployment, id, body)
             return Receipt("accepted", id)
         if not self._join_line(arrival.ordering):
@@ -155,7 +157,11 @@ class Inbox:
 
     def _accept(self, arrival: Arrival, run_id: str) -> None:
         input = arrival.input or arrival.payload
-        self._engine.accept(Header(run_id, input, self._engine.now, routing_key=arrival.ordering, entry=arrival.node))
+        self._engine.accept(
+            Header(
+                run_id, input, self._engine.now, routing_key=arrival.ordering, trace=arrival.trace, entry=arrival.node
+            )
+        )
 
     def _soon(self) -> float:
         self._alarm.set()
@@ -273,7 +279,8 @@ class Inbox:
         if stored is None:
             self._accept(arrival, run_id)
         else:
-            self._scheduler.store.wake(stored, reopen=True)
+            is_redrive = attempts == 0  # which follows a mend, whereas a retry keeps its revision
+            self._scheduler.store.wake(stored, reopen=True, latest=is_redrive)
 
     def _out_of_time(self, id: str, run_id: str) -> None:
         """Stop an attempt that was not confirmed in time, unless it waits for a person."""

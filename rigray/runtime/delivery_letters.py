@@ -9,8 +9,9 @@ from rigray.core.engine import FINISHED
 from rigray.core.records import Returned
 from rigray.errors import Failure
 from rigray.journal.events import EVENT_PREFIX, DeadLetter, pack, unpack_letter
-from rigray.runtime.delivery_masking import masked
+from rigray.runtime.alerts import Alerts
 from rigray.runtime.delivery_outbox import Outbox
+from rigray.runtime.masks import Masks
 from rigray.spec.messages import TOOL
 from rigray.spec.values import NULL, digest
 
@@ -31,7 +32,7 @@ class Letters:
 
     def add(self, letter: DeadLetter, body: bytes, *, held: bool = False) -> None:
         """Have a letter be part of the next commit, in place of any that has its id."""
-        letter, shown = (letter, body) if held else masked(self._scheduler, letter, body)
+        letter, shown = (letter, body) if held else Masks.of(self._scheduler).letter(letter, body)
         run_id, original = (
             (None, body if shown != body else None) if letter.kind == "outgoing" else (letter.run_id, None)
         )
@@ -42,6 +43,7 @@ class Letters:
         )
         if not held:
             self._outbox.publish_letter(letter, shown)
+            Alerts.of(self._scheduler).dead_letter(letter)
 
     def remove(self, id: str) -> None:
         self._journal.defer("DELETE FROM dead_letters WHERE id = ?", [id])

@@ -1,4 +1,4 @@
-"""The outbox: events are committed with what caused them, and stay until the ingress has delivered them."""
+"""The outbox: events are committed with what caused them, and stay until they have been delivered."""
 
 from __future__ import annotations
 
@@ -15,7 +15,9 @@ import msgspec
 from rigray.core.board import Commands
 from rigray.errors import Failure, suggest
 from rigray.journal.events import PEER, REREAD, DeadLetter, Outgoing
+from rigray.runtime.alerts import ALERT_TYPE
 from rigray.runtime.delivery_timing import Backoff, wait_for
+from rigray.runtime.tracing import header_of
 from rigray.spec.values import Value, decode, digest, encode
 
 if TYPE_CHECKING:
@@ -34,7 +36,8 @@ class Outbox:
     def __init__(self, scheduler: Scheduler) -> None:
         self._scheduler = scheduler
         self._journal = scheduler.journal
-        self._sinks: dict[str, dict[str, Any]] = {}
+        self.sinks: dict[str, dict[str, Any]] = {}
+        """The current revision's, by name."""
         self._names: set[str] = set()
         """Of all outboxes that the ingress empties."""
         self._takes_outputs: list[str] = []
@@ -43,10 +46,10 @@ class Outbox:
 
     def configure(self, events: dict[str, Any]) -> None:
         """Follow a revision's `events` section."""
-        self._sinks = {sink["name"]: sink for sink in events.get("sinks", ())}
-        self._takes_outputs = [name for name, sink in self._sinks.items() if sink["outputs"]]
+        self.sinks = {sink["name"]: sink for sink in events.get("sinks", ())}
+        self._takes_outputs = [name for name, sink in self.sinks.items() if sink["outputs"]]
         peers = [PEER + rule["deployment"] for rule in events.get("rules", ()) if rule["deployment"]]
-        self._names = {*self._sinks, *peers}
+        self._names = {*self.sinks, *peers}
 
     def bury_orphans(self) -> None:
         """What waits for a sink that the revision no longer has goes to the dead letters."""
@@ -86,30 +89,38 @@ class Outbox:
     def publish(self, id: str, type: str, body: bytes, to: str | None) -> Failure | None:
         """Add an event for the sink that is named, or for those that take its type. Say why, if there is none."""
         if to is not None and to not in self._names:
-            return Failure("no_sink", f'there is no sink "{to}".{suggest(to, self._sinks)}')
-        sinks = [to] if to is not None else [name for name, sink in self._sinks.items() if _takes(sink, type)]
+            return Failure("no_sink", f'there is no sink "{to}".{suggest(to, self.sinks)}')
+        sinks = [to] if to is not None else [name for name, sink in self.sinks.items() if _takes(sink, type)]
         for sink in sinks:
             self.add(sink, id, body)
         return None if sinks else Failure("no_sink", f'no sink takes events of type "{type}". Add one to events.sinks')
 
     def publish_letter(self, letter: DeadLetter, body: bytes) -> None:
         """Copy a dead letter to the sinks that take them, unless it is about such a copy."""
-        for name, sink in self._sinks.items():
+        for name, sink in self.sinks.items():
             if sink["dead_letters"] and letter.type != LETTER_TYPE:
                 id = digest([letter.id, letter.time], 32)
                 self.add(name, id, self.envelope(id, LETTER_TYPE, encode(letter.filled(body)), runid=letter.run_id))
+
+    def publish_alert(self, id: str, type: str, data: Value, run_id: str | None) -> None:
+        """Add an alert for the sinks whose `types` ask for it by name."""
+        for name, sink in self.sinks.items():
+            if any(pattern.startswith(ALERT_TYPE) and fnmatchcase(type, pattern) for pattern in sink["types"] or ()):
+                self.add(name, id, self.envelope(id, type, data, runid=run_id))
 
     def before_commit(self, commands: Commands) -> None:
         for run, step, emitted in commands.emitted:
             for index, value in enumerate(emitted):
                 event, id = decode(self._scheduler.scrubber.value(value)), digest([run.id, step, index], 32)
                 type, to = str(event["type"]), None if event["to"] is None else str(event["to"])
-                body = self.envelope(id, type, encode(event["payload"]), runid=run.header.root or run.id)
+                body = self.envelope(
+                    id, type, encode(event["payload"]), runid=run.header.root or run.id, traceparent=header_of(run)
+                )
                 if failure := self.publish(id, type, body, to):
                     self._bury(to or "", Outgoing(id, 0, body), failure)
         for run in commands.statuses if self._takes_outputs else ():
             if run.status == "succeeded" and run.header.parent is None:
-                body = self.envelope(run.id, OUTPUT_TYPE, run.output, runid=run.id)
+                body = self.envelope(run.id, OUTPUT_TYPE, run.output, runid=run.id, traceparent=header_of(run))
                 for sink in self._takes_outputs:
                     self.add(sink, run.id, body)
 
@@ -127,8 +138,15 @@ class Outbox:
                 return [Outgoing(*row) for row in query(f"SELECT id, attempts, body {where}", [sink, now, count])]
             await wait_for(self._added[sink], query("SELECT min(due) FROM outbox WHERE sink = ?", [sink])[0][0])
 
+    def is_due(self, sink: str) -> bool:
+        """Say whether a sink has events that are being sent, or could be."""
+        self._scheduler.tick()
+        sql = "SELECT 1 FROM outbox WHERE sink = ? AND due <= ? LIMIT 1"
+        return bool(self._journal.database.query(sql, [sink, time.time()]))
+
     def settle(self, sink: str, delivered: list[str], failed: dict[str, Failure]) -> None:
         """Forget the events that were delivered. The others are tried again later, or given up."""
+        self._scheduler.stir()
         journal, now = self._journal, self._scheduler.engine.now
         for id in delivered:
             journal.defer(_REMOVE, [sink, id])
@@ -137,7 +155,7 @@ class Outbox:
         for id, failure in failed.items():
             sql = "SELECT attempts + 1, body FROM outbox WHERE sink = ? AND id = ?"
             for attempts, body in journal.database.query(sql, [sink, id]):
-                retry = Backoff(**self._sinks[sink]["retry"]) if sink in self._sinks else None
+                retry = Backoff(**self.sinks[sink]["retry"]) if sink in self.sinks else None
                 if retry is None or failure.final or attempts >= retry.max_attempts:
                     self._give_up(sink, Outgoing(id, attempts, body), self._scheduler.scrubber.failure(failure))
                     continue

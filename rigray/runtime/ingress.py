@@ -10,11 +10,21 @@ from msgspec.structs import replace
 
 from rigray.core.restore import restore
 from rigray.core.state import Run
-from rigray.errors import Conflict, Overloaded
+from rigray.errors import BadInput, Conflict, Overloaded, RigrayError
 from rigray.runtime.callers import Caller
 from rigray.runtime.extension import Extension
 from rigray.runtime.hosts import Host, LocalHost
-from rigray.runtime.ingress_places import Address, InProcess, Place, Served, Wanted, api_node, listening_socket
+from rigray.runtime.ingress_places import (
+    IN_USE,
+    STOP_TIMEOUT_S,
+    Address,
+    InProcess,
+    Place,
+    Served,
+    Wanted,
+    api_node,
+    listening_socket,
+)
 from rigray.spec.messages import Reply
 from rigray.spec.revision import Revision
 from rigray.spec.values import NULL, decode, digest
@@ -27,6 +37,7 @@ class Ingress(Extension):
     """Has the ingress started on request, and stops its intake before a shutdown."""
 
     _changed: asyncio.Event | None = None
+    _stopping: asyncio.Task[None] | None = None
 
     def _place(self) -> Place:
         host = self._scheduler.host
@@ -48,8 +59,7 @@ class Ingress(Extension):
             current = await place.address()
             address = wanted.given(current)
             if current is None:
-                current = replace(address, port=address.port or await asyncio.to_thread(_free_port, address))
-                await place.start(current)
+                current = await _start(place, address)
             elif current != address:
                 raise Conflict(
                     f'"{self._scheduler.name}" is already served at {current.url}, with another address or token. '
@@ -57,8 +67,16 @@ class Ingress(Extension):
                 )
         return current.url
 
+    async def is_up(self) -> bool:
+        """Say whether the deployment is served."""
+        try:
+            return await self._place().address() is not None
+        except RigrayError:
+            return False
+
     async def shutting_down(self) -> None:
-        await self._place().stop_intake()
+        self._stopping = self._stopping or self._scheduler.spawn(self._place().stop_intake(), reported=True)
+        await asyncio.wait([self._stopping], timeout=STOP_TIMEOUT_S)  # an ingress that hangs ends with the deployment
 
     def serving(self, revision: Revision) -> None:
         if self._changed:
@@ -99,6 +117,17 @@ class Ingress(Extension):
             return msgspec.Raw(stored.output)
         restore(run := Run(stored.header, catalog.plan(stored.header)), records, catalog)
         return msgspec.Raw(run.outputs.get(node, NULL))
+
+
+async def _start(place: Place, address: Address) -> Address:
+    chosen = replace(address, port=address.port or await asyncio.to_thread(_free_port, address))
+    try:
+        await place.start(chosen)
+    except BadInput as error:
+        if address.port or IN_USE not in str(error):
+            raise
+        return await _start(place, address)  # another process took the free port while the ingress was starting
+    return chosen
 
 
 def _free_port(address: Address) -> int:

@@ -15,7 +15,7 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from rigray.errors import BadInput, DeployFailed, Failure, RigrayError, refusal
 from rigray.runtime import stream
-from rigray.runtime.ingress_places import STOP_TIMEOUT_S, Address, Server, new_server
+from rigray.runtime.ingress_places import Address, Server, new_server
 from rigray.runtime.links import Link
 from rigray.runtime.loops import LoopThread
 from rigray.runtime.ray_actors import NAMESPACE, _adopt, _calm_collector, _exit, find_actor
@@ -117,5 +117,5 @@ class OnRay:
 
     async def stop_intake(self) -> None:
         if actor := await asyncio.to_thread(find_actor, self._actor_name):
-            with contextlib.suppress(RayError, TimeoutError):
-                await asyncio.wait_for(actor.stop_intake.remote(), STOP_TIMEOUT_S)
+            with contextlib.suppress(RayError):
+                await actor.stop_intake.remote()

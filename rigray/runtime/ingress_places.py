@@ -23,6 +23,7 @@ from rigray.spec.revision import Revision
 
 _SERVER = "rigray.server.main:Server"
 PORT = 3030
+IN_USE = "it is in use"
 STOP_TIMEOUT_S = 10.0
 _LAST_ANSWERS_S = 3.0
 
@@ -93,7 +94,7 @@ def listening_socket(address: Address) -> socket.socket:
         return socket.create_server((address.bind, address.port), family=family, backlog=4096)
     except (OSError, TypeError) as error:
         is_taken = isinstance(error, OSError) and error.errno == errno.EADDRINUSE
-        reason = "it is in use" if is_taken else str(getattr(error, "strerror", error)).partition(" (")[0]
+        reason = IN_USE if is_taken else str(getattr(error, "strerror", error)).partition(" (")[0]
         raise BadInput(
             f"cannot listen on port {address.port} of {address.bind}: {reason}. Choose another port or address."
         ) from None
@@ -167,6 +168,6 @@ class InProcess:
             _, server, thread = self._running
             self._running = None
             self._listener.close()
+            del self._listener  # it refers to the host, which would then never be freed
             atexit.register(thread.thread.join, _LAST_ANSWERS_S)
-            stopped = asyncio.wrap_future(asyncio.run_coroutine_threadsafe(server.stop_intake(), thread.loop))
-            await asyncio.wait([stopped], timeout=STOP_TIMEOUT_S)
+            await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(server.stop_intake(), thread.loop))

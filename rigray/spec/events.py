@@ -18,7 +18,7 @@ from rigray.spec.fields import Duration, Flag, Identifier, Number, Positive, Ser
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 _RULE_NAMES = ("event", "payload")
-_SCHEMES = {"redis": ("redis", "rediss", "unix"), "rabbitmq": ("amqp", "amqps"), "kafka": ("kafka",)}
+_SCHEMES = {"redis": ("redis", "rediss", "unix"), "rabbitmq": ("amqp", "amqps"), "kafka": ("kafka", "kafkas")}
 
 
 def _json_path(text: str) -> str:

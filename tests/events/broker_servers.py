@@ -1,7 +1,6 @@
-"""Real brokers on loopback. Import the fixtures that a test module needs: `redis_server`, `rabbitmq_server`,
-`kafka_server`, and `broker_server` with all three. Each server lasts for its module; take a `new_topic()` per test.
-"""
+"""Real brokers on loopback. `broker_server` runs a test with each. They are shared: take a `new_topic()` per test."""
 
+import atexit
 import contextlib
 import importlib.util
 import os
@@ -9,6 +8,7 @@ import shutil
 import signal
 import socket
 import subprocess
+import sys
 import uuid
 
 import pytest
@@ -20,9 +20,13 @@ _DEBIAN_RABBITMQ = "/usr/lib/rabbitmq/bin"
 
 
 def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
+    """On Linux the port stays reserved, so that no other worker is given it before its server starts, or restarts."""
+    probe = socket.socket()
+    probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+    probe.bind(("127.0.0.1", 0))
+    port = probe.getsockname()[1]
+    atexit.register(probe.close) if sys.platform == "linux" else probe.close()
+    return port
 
 
 def new_topic():
@@ -145,14 +149,14 @@ def _running(server):
         server.stop()
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture(scope="session")
 def redis_server(tmp_path_factory):
     need_service(shutil.which("redis-server"), "redis-server")
     with _running(RedisServer(tmp_path_factory.mktemp("redis"))) as server:
         yield server
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture(scope="session")
 def rabbitmq_server(tmp_path_factory):
     program = shutil.which("rabbitmq-server", path=_DEBIAN_RABBITMQ) or shutil.which("rabbitmq-server")
     need_service(program and shutil.which("epmd"), "rabbitmq-server")
@@ -166,7 +170,7 @@ def rabbitmq_server(tmp_path_factory):
             epmd.kill()
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture(scope="session")
 def kafka_server():
     need_service(importlib.util.find_spec("confluent_kafka"), "the package confluent-kafka")
     return KafkaServer()

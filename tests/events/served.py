@@ -94,13 +94,6 @@ class Served:
         return [self.app.dead_letter(letter.id) for letter in reversed(listed)]
 
 
-@pytest.fixture(params=["sqlite", "postgresql"])
-def store(request, tmp_path):
-    if request.param == "sqlite":
-        return str(tmp_path / "store.db")
-    return request.getfixturevalue("postgres").new_database()
-
-
 @pytest.fixture
 def serve(local):
     """Serves a graph on the local host, from the default store."""

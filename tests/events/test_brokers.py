@@ -8,14 +8,7 @@ import pytest
 
 from rigray.errors import BadInput, Unavailable
 from rigray.events.brokers import open_broker
-from tests.events.broker_servers import (  # noqa: F401
-    broker_server,
-    free_port,
-    kafka_server,
-    new_topic,
-    rabbitmq_server,
-    redis_server,
-)
+from tests.events.broker_servers import free_port, new_topic
 
 
 def opened(server, topic, **options):
@@ -76,6 +69,21 @@ def test_reading_and_publishing_go_on_after_the_broker_is_killed(broker_server):
             await broker.publish(topic, b"after")
             assert (await take(broker, [b"before", b"after"])).keys() == {b"before", b"after"}
             assert broker.problem is None
+
+    asyncio.run(scenario())
+
+
+def test_reading_goes_on_after_its_queue_is_deleted_and_made_anew(rabbitmq_server):
+    import aio_pika
+
+    async def scenario():
+        topic = new_topic()
+        async with opened(rabbitmq_server, topic) as reader, opened(rabbitmq_server, "") as sender:
+            await reader.receive(wait_s=0.01)
+            async with await aio_pika.connect(rabbitmq_server.url) as connection:
+                await (await connection.channel()).queue_delete(topic)
+            await sender.publish(topic, b"after")
+            assert await take(reader, [b"after"])
 
     asyncio.run(scenario())
 

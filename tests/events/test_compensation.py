@@ -3,9 +3,10 @@
 import json
 import os
 
+import pytest
+
 import rigray
-from tests.events.served import AT_ONCE, HOOK, ONE_TRY, Served, serve, serve_on_both, store  # noqa: F401
-from tests.postgres_server import postgres  # noqa: F401
+from tests.events.served import AT_ONCE, HOOK, ONE_TRY, Served
 
 
 def saga(tally, retry=AT_ONCE, *, refund_fails=False, release_waits=False):
@@ -45,6 +46,9 @@ def saga(tally, retry=AT_ONCE, *, refund_fails=False, release_waits=False):
 UNDONE = ["refund seat-1 payment-1", "release order-1 seat-1"]
 
 
+@pytest.mark.parametrize(
+    ("store", "deploy"), [("sqlite", "local"), ("postgres", "local"), ("sqlite", "on_ray")], indirect=True
+)
 def test_finished_steps_are_undone_in_reverse_and_a_redrive_starts_afresh(store, deploy, tally):
     served = Served(deploy, saga(tally), store=store)
     id = served.send("order-1")

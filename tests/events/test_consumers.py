@@ -1,20 +1,18 @@
 """Brokers as sources and sinks: committed before acknowledged, paused when full, and with bad messages set aside."""
 
+import asyncio
 import contextlib
+import dataclasses
 import json
 
+import aio_pika
 import redis
 
 import rigray
+from rigray.events import consumers
+from rigray.events.brokers.rabbitmq import RabbitBroker
 from rigray.journal.reader import JournalReader
-from tests.events.broker_servers import (  # noqa: F401
-    broker_server,
-    kafka_server,
-    rabbitmq_server,
-    redis_server,
-)
-from tests.events.served import graph_of, publish, serve, serve_on_both, store, topic_on  # noqa: F401
-from tests.postgres_server import postgres  # noqa: F401
+from tests.events.served import graph_of, publish, topic_on
 from tests.support import wait_until
 
 
@@ -61,10 +59,13 @@ def test_a_sink_waits_out_a_broker_that_is_down(serve, redis_server):
 
 
 def test_an_event_that_the_broker_refuses_takes_no_others_with_it(local, kafka_server):
-    sink = {**topic_on(kafka_server), "name": "out", "outputs": True, "retry": {"delay": 0, "max_attempts": 8}}
-    app = local(graph_of(echo, sinks=[sink]))
-    app.map([*range(10), "x" * 2**21, *range(10)])
-    app.serve(port=0)
+    async def announce(payloads, ctx: rigray.Context):
+        for payload in payloads:
+            ctx.emit("a", payload)
+
+    sink = {**topic_on(kafka_server), "name": "out", "retry": {"delay": 0, "max_attempts": 8}}
+    app = local(graph_of(announce, sinks=[sink]))
+    app.run([*range(10), "x" * 2**21, *range(10)])
     with contextlib.closing(JournalReader.open(".rigray/orders.db")) as journal:
         wait_until(lambda: not journal.database.query("SELECT 1 FROM outbox LIMIT 1"))
     assert [len(app.dead_letter(letter.id).payload["data"]) for letter in app.dead_letters()] == [2**21]
@@ -117,11 +118,44 @@ def test_a_full_queue_pauses_consumption_and_nothing_uncommitted_is_acknowledged
     served = serve(held_up(tally, source))
     wait_until(lambda: len(served.app.events(limit=1000)) == 40)
     with redis.from_url(source["url"]) as client:
+        wait_until(lambda: client.xpending(source["topic"], "orders")["pending"] < 500)
         [group] = client.xinfo_groups(source["topic"])
-        assert (group["entries-read"], group["pending"]) == (500, 500)
+        assert (group["entries-read"], group["pending"]) == (500, 460)
     tally.open()
     wait_until(lambda: len(tally.marks()) >= 1200)
     assert sorted(map(int, tally.marks())) == list(range(1200))
+
+
+def test_messages_without_ids_run_once_across_a_shutdown_behind_a_full_queue(
+    serve, rabbitmq_server, tally, monkeypatch
+):
+    read = RabbitBroker._message  # which is where an id is read; the client of these tests cannot leave it out
+    monkeypatch.setattr(RabbitBroker, "_message", lambda *given: dataclasses.replace(read(*given), id=None))
+    source = topic_on(rabbitmq_server)
+    publish(source, [b"%d" % n for n in range(100)])
+    served = serve(held_up(tally, source))
+    wait_until(lambda: len(served.app.events(limit=1000)) == 40)
+    served.restart()
+    tally.open()
+    wait_until(lambda: "99" in tally.marks())
+    assert sorted(map(int, wait_until(lambda: len(marks := tally.marks()) >= 100 and marks))) == list(range(100))
+    assert len(served.app.events(limit=1000)) == 100
+
+
+def test_messages_that_wait_long_for_room_are_given_back_to_the_broker(serve, rabbitmq_server, tally, monkeypatch):
+    async def ready():
+        async with await aio_pika.connect(source["url"]) as connection:
+            queue = await (await connection.channel()).declare_queue(source["topic"], passive=True)
+            return queue.declaration_result.message_count
+
+    monkeypatch.setattr(consumers, "HOLD_S", 0.1)
+    source = topic_on(rabbitmq_server)
+    publish(source, [b"%d" % n for n in range(100)])
+    served = serve(held_up(tally, source))
+    wait_until(lambda: asyncio.run(ready()) == 60)
+    tally.open()
+    served.confirmed(100)
+    assert sorted(map(int, tally.marks())) == list(range(100))
 
 
 def test_a_kafka_offset_never_passes_an_uncommitted_message(serve, kafka_server, tally):

@@ -7,8 +7,7 @@ import pytest
 
 import rigray
 from rigray.cli.main import main
-from tests.events.served import AT_ONCE, HOOK, ONE_TRY, Served, graph_of, receiver, serve, serve_on_both, store  # noqa: F401
-from tests.postgres_server import postgres  # noqa: F401
+from tests.events.served import AT_ONCE, HOOK, ONE_TRY, graph_of
 from tests.support import cli
 
 
@@ -112,8 +111,8 @@ def command(capsys):
     return command
 
 
-def test_the_command_lists_shows_redrives_and_drops(on_ray, command, tmp_path):
-    served = Served(on_ray, graph_of(ship, retry=ONE_TRY))
+def test_the_command_lists_shows_redrives_and_drops(serve, command, tmp_path):
+    served = serve(graph_of(ship, retry=ONE_TRY))
     ids = [served.wait(served.send({"needs": str(tmp_path / "courier")}), "dead").id for _ in range(3)]
     listed = cli("dlq")
     assert [line.split()[:2] for line in listed.stdout.splitlines()[1:]] == [[id, "event"] for id in ids[::-1]]
@@ -134,7 +133,8 @@ def test_the_command_lists_shows_redrives_and_drops(on_ray, command, tmp_path):
     ]:
         status, _, error = command("dlq", *wrong)
         assert (status, said in error) == (2, True), error
-    assert command("dlq", "drop", ids[0])[:2] == (0, f"dropped {ids[0]}\n")
+    dropped = cli("dlq", "drop", ids[0])  # another process finds a local deployment by its server
+    assert (dropped.returncode, dropped.stdout) == (0, f"dropped {ids[0]}\n")
     Path("courier").touch()
     status, printed, _ = command("dlq", "redrive", "--all", "--json", "--url", served.url)
     assert (status, json.loads(printed)) == (0, [{"id": id, "run_id": id} for id in ids[1:]])

@@ -10,18 +10,7 @@ import rigray
 from rigray.journal.sqlite import SqliteDatabase
 from rigray.runtime.delivery_timing import Backoff
 from rigray.spec.events import Retry
-from tests.events.served import (  # noqa: F401
-    AT_ONCE,
-    HOOK,
-    NEVER_AGAIN,
-    ONE_TRY,
-    graph_of,
-    receiver,
-    serve,
-    serve_on_both,
-    store,
-)
-from tests.postgres_server import postgres  # noqa: F401
+from tests.events.served import AT_ONCE, HOOK, NEVER_AGAIN, ONE_TRY, graph_of
 from tests.support import wait_until
 
 
@@ -142,6 +131,15 @@ def test_when_retries_run_out_the_letter_has_the_cause_and_a_redrive_goes_on(ser
     assert served.app.dead_letters() == []
     with pytest.raises(rigray.NotFound):
         served.app.redrive(id)
+
+
+def test_a_redrive_after_a_swap_runs_the_mended_node_and_no_finished_one(serve, tally):
+    served = serve(graph_of(marking(tally, "charge"), marking(tally, "ship", fails_until="never"), retry=ONE_TRY))
+    served.wait(id := served.send(1), "dead")
+    served.app.swap("ship", marking(tally, "mended"))
+    assert served.app.redrive(id) == id
+    assert served.output(id) == 1
+    assert tally.marks() == ["charge", "ship", "mended"]
 
 
 def test_a_fresh_redrive_runs_the_current_revision(serve, tally):

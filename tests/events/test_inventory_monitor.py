@@ -7,8 +7,7 @@ import signal
 from concurrent.futures import ThreadPoolExecutor
 
 from rigray.testing import Call, ScriptedServer
-from tests.events.served import Served, receiver, store  # noqa: F401
-from tests.postgres_server import postgres  # noqa: F401
+from tests.events.served import Served
 from tests.support import ROOT, cli, wait_until
 
 PATH = "/hooks/inventory"

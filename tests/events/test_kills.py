@@ -7,6 +7,7 @@ import os
 import signal
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 from urllib.parse import urlsplit
 
 import aiohttp
@@ -14,9 +15,7 @@ import psutil
 import pytest
 
 from rigray.journal.reader import JournalReader
-from tests.events.broker_servers import kafka_server, rabbitmq_server, redis_server  # noqa: F401
 from tests.events.served import HOOK, Served, graph_of, publish, topic_on
-from tests.postgres_server import postgres  # noqa: F401
 from tests.support import wait_until
 
 EVENTS = 10_000
@@ -74,7 +73,10 @@ def test_none_is_lost_and_none_runs_twice(kind, database, request, tally, tmp_pa
     bodies = [b'{"n": %d}' % n for n in range(EVENTS)]
     if broker:
         publish(source, bodies)
-    served = Served(on_ray, graph, store=store)
+    served, marks = Served(on_ray, graph, store=store), Path(tally.path)
+
+    def wait_for_marks(count):
+        wait_until(lambda: marks.exists() and marks.read_bytes().count(b"\n") >= count, timeout=300)
 
     def kill_scheduler():
         os.kill(served.app.status().pid, signal.SIGKILL)
@@ -90,13 +92,13 @@ def test_none_is_lost_and_none_runs_twice(kind, database, request, tally, tmp_pa
         for stage in range(EVENTS // STAGE + 1):
             tally.open(f"stage-{stage}")
             if stage < len(faults):
-                wait_until(lambda stage=stage: len(tally.marks()) >= (stage + 0.5) * STAGE, timeout=120)
+                wait_for_marks((stage + 0.5) * STAGE)
                 faults[stage]()
         sending.result(300)
 
     with contextlib.closing(JournalReader.open(store, "orders")) as journal:
         confirmed = "SELECT count(*) FROM inbox WHERE status = 'confirmed'"
-        wait_until(lambda: len(tally.marks()) >= EVENTS, timeout=300)
+        wait_for_marks(EVENTS)
         wait_until(lambda: journal.database.query(confirmed)[0][0] >= EVENTS)
         if kind == "redis":
             import redis

@@ -7,8 +7,7 @@ import pytest
 from standardwebhooks import Webhook
 
 import rigray
-from tests.events.served import ONE_TRY, graph_of, receiver, serve, serve_on_both, store  # noqa: F401
-from tests.postgres_server import postgres  # noqa: F401
+from tests.events.served import ONE_TRY, graph_of
 from tests.support import wait_until
 
 SECRET = "whsec_c2lnbmVkIGJ5IHRoZSBzaW5r"
@@ -53,13 +52,34 @@ def test_an_event_keeps_its_id_through_failures_and_a_restart(serve_on_both, rec
     assert len({headers["webhook-id"] for _, headers, _, _ in receiver.posts}) == 1
 
 
-def test_what_is_emitted_before_the_deployment_is_served_waits(local, receiver):
+def test_sinks_work_before_the_deployment_is_served_and_the_ingress_takes_over(local, receiver):
     app = local(graph_of(announce, sinks=[sink(receiver, concurrency=1)]))
     for n in range(250):
         app.run({"type": "a", "payload": n})
-    assert receiver.posts == []
+    receiver.taken(1)
     app.serve(port=0)
-    assert [event["data"] for event in receiver.taken(250)] == list(range(250))
+    app.run({"type": "a", "payload": 250})
+    assert [event["data"] for event in receiver.taken(251)] == list(range(251))
+
+
+def test_a_script_that_never_serves_delivers_what_it_emits_before_it_ends(deploy, receiver, monkeypatch):
+    monkeypatch.setenv("SINK_TOKEN", token := os.urandom(12).hex())
+    app = deploy(graph_of(announce, sinks=[sink(receiver, headers={"Authorization": "Bearer ${SINK_TOKEN}"})]))
+    app.run({"type": "a"})
+    receiver.taken(1)
+    app.run({"type": "b"})
+    app.shutdown()
+    assert [event["type"] for event in receiver.taken()] == ["a", "b"]
+    assert receiver.posts[0][1]["authorization"] == f"Bearer {token}"
+
+
+def test_an_edit_mends_the_sink_of_a_deployment_that_is_not_served(local, receiver):
+    receiver.answer = lambda path, data: (503 if path == "/out" else 200, {}, {})
+    app = local(graph_of(announce, sinks=[sink(receiver)]))
+    app.run({"type": "a"})
+    wait_until(lambda: receiver.posts)
+    app.apply(graph_of(announce, sinks=[sink(receiver, url=f"{receiver.url}/mended")]))
+    assert receiver.taken(1, "/mended")[0]["type"] == "a"
 
 
 def test_sinks_take_events_by_type_or_by_name_and_outputs_if_they_ask(serve, receiver):

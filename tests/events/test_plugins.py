@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from rigray.spec import registry
-from tests.events.served import graph_of, serve  # noqa: F401
+from tests.events.served import graph_of
 from tests.support import wait_until
 
 PLUGIN = """

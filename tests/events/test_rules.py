@@ -9,8 +9,7 @@ import pytest
 
 import rigray
 from rigray.events import routing
-from tests.events.served import HOOK, Served, graph_of, serve, serve_on_both, store  # noqa: F401
-from tests.postgres_server import postgres  # noqa: F401
+from tests.events.served import Served, graph_of
 from tests.support import cli, wait_until
 
 DESK = """

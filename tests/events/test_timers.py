@@ -11,8 +11,7 @@ import pytest
 
 from rigray.events.timers import latest_firing, next_firing
 from rigray.spec.events import TimerSourceSpec
-from tests.events.served import graph_of, serve, serve_on_both, store  # noqa: F401
-from tests.postgres_server import postgres  # noqa: F401
+from tests.events.served import graph_of
 from tests.support import wait_until
 
 BERLIN = zoneinfo.ZoneInfo("Europe/Berlin")

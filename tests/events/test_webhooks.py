@@ -11,8 +11,7 @@ import pytest
 from standardwebhooks import Webhook
 
 import rigray
-from tests.events.served import HOOK, graph_of, serve, serve_on_both, store  # noqa: F401
-from tests.postgres_server import postgres  # noqa: F401
+from tests.events.served import HOOK, graph_of
 from tests.support import wait_until
 
 SECRET = "whsec_" + base64.b64encode(b"a secret of thirty-two bytes....").decode()
@@ -108,7 +107,7 @@ def test_bad_bodies_are_refused_with_their_cause_and_leave_nothing(serve):
     served = serve(graph_of(echo, sources=[{**HOOK, "max_body": 5000}], idempotency={"key": "$.id"}))
     structured = {"content-type": "application/cloudevents+json"}
     for body, headers, status, said in [
-        (b"", {}, 400, "not JSON"),
+        (b"", {}, 400, "is empty"),
         (b'{"id": ', {}, 400, "not JSON"),
         (b'{"id": "\xff"}', {}, 400, "not JSON"),
         (b'{"id": "\\ud800"}', {}, 400, "not JSON"),

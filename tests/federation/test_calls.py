@@ -12,14 +12,9 @@ from rigray.client.runs import output_of
 from rigray.client.submitting import submission
 from rigray.events.brokers import open_broker
 from rigray.testing import ScriptedServer
-from tests.events.broker_servers import (  # noqa: F401
-    broker_server,
-    kafka_server,
-    new_topic,
-    rabbitmq_server,
-    redis_server,
-)
+from tests.events.broker_servers import free_port, new_topic
 from tests.federation.pairs import callee, caller
+from tests.server.calling import served
 from tests.support import ROOT, wait_until
 
 
@@ -96,9 +91,10 @@ def test_a_call_ends_at_its_deadline_and_never_starts_later(local, start_callee,
 
 
 def test_the_deadline_cancels_the_peers_run_and_a_reopened_caller_reopens_it(local, start_callee, via, tally):
-    peer, app = start_callee(via), local(caller(via, deadline="2s"))
-    with pytest.raises(rigray.RunFailed, match="deadline"):
-        app.map([100], key="job")
+    peer, app = start_callee(via), local(caller(via, deadline="300ms"))
+    while not tally.count("began 100"):  # on a slow machine, the deadline may pass before the peer has begun
+        with pytest.raises(rigray.RunFailed, match="deadline"):
+            app.map([100], key="job")
     wait_until(lambda: statuses(peer) == ["cancelled"])
     tally.open()
     app.swap("ask", patch={"deadline": "1m"}, withdraw=True)
@@ -168,6 +164,11 @@ def test_a_call_outlasts_a_restart_of_the_broker(local, start_callee, redis_serv
     redis_server.start()
     assert [first.result()["twice"], second.result()["twice"]] == [200, 2]
     assert len(tally.marks()) == 4
+
+
+def test_a_callee_says_when_its_broker_is_down(local, tally):
+    http = served(local(callee(tally, f"redis://127.0.0.1:{free_port()}")))
+    assert "the broker at 127.0.0.1" in wait_until(lambda: http.get("/v1/problems").json)["exports"]
 
 
 def test_the_pair_in_topologies_runs(local, redis_server, monkeypatch):

@@ -53,6 +53,16 @@ def test_a_deploy_does_not_silently_undo_an_edit_made_over_http(local):
         app.apply(greeter())
 
 
+def test_an_edit_takes_no_model_variables_from_the_server(local, monkeypatch):
+    monkeypatch.setenv("TEAM_KEY", KEY)
+    graph = rigray.TopologyGraph("asker", models={"default": {"model": "small", "api_key": "${TEAM_KEY}"}})
+    http = served(local(graph.add_node("ask", type="llm")))
+    monkeypatch.setenv("OPENAI_BASE_URL", "http://127.0.0.1:1/v1")
+    resized = http.post("/v1/nodes/ask/resize", {"limits": {"pool": 3}})
+    assert (resized.status, resized.json.get("started")) == (200, []), resized.json
+    assert "127.0.0.1:1" not in http.get("/v1/topology").body.decode()
+
+
 def test_no_edit_runs_code_reads_the_server_or_redirects_a_credential(local, monkeypatch, tmp_path):
     Path("planted.py").write_text("open('imported', 'w').close()\ndef f(value): return value\n")
     Path("private.yaml").write_text("nodes: [{id: a, type: template, template: private text}]")
@@ -111,9 +121,10 @@ def test_no_edit_runs_code_reads_the_server_or_redirects_a_credential(local, mon
 
 def test_an_edit_cannot_pick_up_the_servers_model_variables(local, monkeypatch):
     with ScriptedServer() as model:
-        app = local(rigray.TopologyGraph("asker", models={"own": model.model()}).add_node("ask", type="llm"))
+        models = {"own": model.model(), "keyless": {"model": "small"}}
+        app = local(rigray.TopologyGraph("asker", models=models).add_node("ask", type="llm", model="own"))
         monkeypatch.setenv("OPENAI_API_KEY", KEY)
-        answer = served(app).post("/v1/nodes/ask/swap", {"patch": {"prompt": "hi"}})
+        answer = served(app).post("/v1/nodes/ask/swap", {"patch": {"model": "keyless"}})
     assert (answer.refusal, app.revision) == ((422, "edit_refused"), 1)
 
 

@@ -3,14 +3,45 @@
 from __future__ import annotations
 
 import asyncio
+import ssl
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import Any
+from urllib.parse import parse_qsl, unquote
 
 from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, ConsumerRebalanceListener, TopicPartition
 from aiokafka.errors import KafkaError
 
 from rigray.events.brokers.base import Broker, Message, Outgoing, header_text
+
+_MECHANISMS = ("PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512")
+_TLS_OPTIONS = ("cafile", "certfile", "keyfile")
+
+
+def _access(url: str) -> dict[str, Any]:
+    """Read `kafka[s]://[user:password@]host:port[,…][?option=…]` as a client's settings. Errors quote none of it."""
+    scheme, _, rest = url.partition("://")
+    login, _, place = rest.rpartition("@")
+    hosts, _, query = place.partition("?")
+    options, is_tls = dict(parse_qsl(query, keep_blank_values=True)), scheme == "kafkas"
+    if not options.keys() <= {*(_TLS_OPTIONS if is_tls else ()), *(("sasl",) if login else ())}:
+        raise ValueError(f"its options are {', '.join(_TLS_OPTIONS)} with kafkas://, and sasl with a user")
+    access: dict[str, Any] = {"bootstrap_servers": hosts.rstrip("/").split(",")}
+    access["security_protocol"] = ("SASL_" if login else "") + ("SSL" if is_tls else "PLAINTEXT")
+    if login:
+        user, _, password = login.partition(":")
+        if (mechanism := options.get("sasl", "PLAIN").upper()) not in _MECHANISMS:
+            raise ValueError(f"sasl is one of {', '.join(_MECHANISMS)}")
+        access["sasl_mechanism"] = mechanism
+        access["sasl_plain_username"], access["sasl_plain_password"] = unquote(user), unquote(password)
+    if is_tls:
+        try:
+            access["ssl_context"] = context = ssl.create_default_context(cafile=options.get("cafile"))
+            if options.keys() & {"certfile", "keyfile"}:
+                context.load_cert_chain(options.get("certfile", ""), options.get("keyfile"), password="")
+        except OSError as error:
+            raise ValueError(f"a certificate or key that it names cannot be loaded: {error}") from None
+    return access
 
 
 class _Offsets:
@@ -38,16 +69,14 @@ class _Partitions(ConsumerRebalanceListener):  # type: ignore[misc]
 
 
 class KafkaBroker(Broker):
-    """Its url is `kafka://host:port`, with more hosts after commas. A new group starts at the oldest message."""
+    """A new group starts at the oldest message."""
 
-    schemes = ("kafka",)
+    schemes = ("kafka", "kafkas")
     errors = (KafkaError,)
     max_bytes = 1_000_000
 
     def _prepare(self) -> None:
-        if "@" in self._url:
-            raise ValueError("it takes no user or password")
-        self._servers = self._url.partition("://")[2].rstrip("/").split(",")
+        self._access = _access(self._url)
         self._connecting = asyncio.Lock()
         self._committing = asyncio.Lock()
         self._producer: Any = None
@@ -57,7 +86,7 @@ class KafkaBroker(Broker):
     async def _publish(self, topic: str, messages: Sequence[Outgoing], *, create: bool) -> None:
         async with self._connecting:
             if self._producer is None:
-                self._producer = await _started(AIOKafkaProducer(bootstrap_servers=self._servers, acks="all"))
+                self._producer = await _started(AIOKafkaProducer(**self._access, acks="all"))
         sends = [
             await self._producer.send(topic, body, headers=[(name, text.encode()) for name, text in headers.items()])
             for body, headers in messages
@@ -68,7 +97,7 @@ class KafkaBroker(Broker):
         if self._consumer is None:
             # Readers of replies have no group: each sees every new reply, and picks out its own.
             consumer = AIOKafkaConsumer(
-                bootstrap_servers=self._servers,
+                **self._access,
                 group_id=None if self._for_replies else self._group,
                 auto_offset_reset="latest" if self._for_replies else "earliest",
                 enable_auto_commit=False,

@@ -69,10 +69,13 @@ class RabbitBroker(Broker):
             await self._subscribe()
         elif self._reader[1].is_closed:
             raise ConnectionError("the connection was closed")
+        elif not (await self._reader[1].get_underlay_channel()).consumers:  # type: ignore[attr-defined]
+            raise ConnectionError("it ended the subscription, as it does when a queue is deleted")
         if not self._arrived:
             self._wake.clear()
             with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(self._wake.wait(), wait_s)
+                async with asyncio.timeout(wait_s):
+                    await self._wake.wait()
         return [self._message(self._arrived.popleft()) for _ in range(min(limit, len(self._arrived)))]
 
     async def _subscribe(self) -> None:
