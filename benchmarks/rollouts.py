@@ -51,6 +51,7 @@ def roll_out(stable: Version, canary: Version, chance: random.Random) -> Outcome
             outcome.runs_by_step[-1] += 1
             outcome.canary_steps += is_canary
             judge.add("errors", is_canary, has_failed := chance.random() < version.errors)
+            judge.add("runs", is_canary, has_failed and (not is_canary or chance.random() < stable.errors))
             if not has_failed:
                 tokens = 1000 * chance.lognormvariate(0, version.spread)
                 judge.add("latency", is_canary, version.median_s * chance.lognormvariate(0, version.spread))

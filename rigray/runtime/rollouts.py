@@ -69,6 +69,7 @@ class Rollouts(Extension):
             self._journal.defer_note(f"rollout:{salt}", trial)
 
     def committed(self, commands: Commands) -> None:
+        self._trials.note_ends(commands.statuses)
         while self._trials.changed:
             salt = self._trials.changed.pop()
             if (trial := self._trials.running.get(salt)) is None:
@@ -146,6 +147,9 @@ def _reason(trial: Trial, verdict: str) -> str:
         finding = f"within its margins on {', '.join(judge.comparisons)}"
     else:
         finding = f"no sign of harm at {trial.candidate.weight:.0%}"
+    if "runs" in judge.worse_on():
+        failed = [f"{side.failed_runs} of {side.runs}" for side in (trial.other, trial.stable)]
+        finding += f": {failed[0]} runs failed with it, and {failed[1]} without"
     return f"{finding}. Canary: {_side(trial.other)}. Stable: {_side(trial.stable)}."
 
 

@@ -23,7 +23,7 @@ def _rising(steps: list[float]) -> list[float]:
     return steps
 
 
-Measure = Literal["errors", "latency", "tokens", "cost", "score"]
+Measure = Literal["errors", "runs", "latency", "tokens", "cost", "score"]
 
 
 class EdgeSpec(Spec):
@@ -48,8 +48,10 @@ class RolloutSpec(Spec):
 
     @model_validator(mode="after")
     def _differences_below_one(self) -> Self:
-        if any((self.margins.get(name) or 0) >= 1 for name in ("errors", "score")):
-            raise ValueError("the margins of errors and score are differences between shares, so they are below 1")
+        if any((self.margins.get(name) or 0) >= 1 for name in ("errors", "runs", "score")):
+            raise ValueError(
+                "the margins of errors, runs and score are differences between shares, so they are below 1"
+            )
         return self
 
 

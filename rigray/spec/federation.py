@@ -9,7 +9,14 @@ from pydantic import BeforeValidator, Field, model_validator
 from rigray.spec.fields import Duration, Effect, Identifier, Schema, Spec, Text
 from rigray.spec.nodes import NodeSpec
 
-_TYPE_OF_SCHEME = {"redis": "redis", "rediss": "redis", "amqp": "rabbitmq", "amqps": "rabbitmq", "kafka": "kafka"}
+_TYPE_OF_SCHEME = {
+    "redis": "redis",
+    "rediss": "redis",
+    "amqp": "rabbitmq",
+    "amqps": "rabbitmq",
+    "kafka": "kafka",
+    "kafkas": "kafka",
+}
 _FEDERATION_KEYS = ("via", "mode", "deadline")
 
 

@@ -17,6 +17,8 @@ MASK = "[redacted]"
 _CREDENTIAL_NAME = re.compile(
     r"(^|[_-])((api|access|secret|private)[_-]?key|token|secret|password|passwd|authorization|cookie)$|^tokens$", re.I
 )
+_TOKENIZER_NAME = re.compile(r"(^|[_-])(eos|bos|pad|unk|sep|cls|mask|stop|start|end|special|max|min)[_-]?token$", re.I)
+_MARKER = re.compile(r"<[^\d]*>|\[[^\d]*\]")
 _KEY_LIKE = re.compile(r"(?=.*\d)\S{16,}")
 _URL_WITH_PASSWORD = re.compile(r"://[^/@\s:]*:([^/@\s]+)@")
 _REFERENCE = re.compile(r"(?<!\$)\$\{secret:(\w+)\}")
@@ -25,6 +27,8 @@ _REFERENCE_OR_ESCAPE = re.compile(r"\$\{secret:(\w+)\}|\$\$\{(?=\w)")
 
 def is_credential(name: str, value: str) -> bool:
     """Judge by the name of a variable, key or header, or by a password in a URL."""
+    if _TOKENIZER_NAME.search(name) or _MARKER.fullmatch(value):
+        return False
     if name.upper().endswith(("_KEY", "_PASS", "_AUTH")) and _KEY_LIKE.fullmatch(value):
         return True
     return bool(_CREDENTIAL_NAME.search(name) or _URL_WITH_PASSWORD.search(value))

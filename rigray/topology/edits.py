@@ -7,13 +7,16 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from rigray.errors import EditRefused, InvalidTopology
-from rigray.spec.nodes import NodeSpec
+from rigray.spec.callables import OPTIONS_ATTRIBUTE
+from rigray.spec.nodes import NodeSpec, Options
 from rigray.spec.revision import END, START
 
 if TYPE_CHECKING:
     from rigray.topology.graph import TopologyGraph
 
 CANDIDATE = "candidate"
+KEPT = "kept_options"
+"""What `@rigray.node` gave the code that a swap has replaced. The new code's own options come first."""
 LIMIT_KEYS = ("pool", "queue", "overflow", "queue_timeout", "rate_limit", "replicas")
 """Keys that belong to a node rather than to one of its versions. Changing them starts no actor."""
 _DERIVED = {"call": "code", "file": "graph"}
@@ -68,11 +71,18 @@ def _changed(graph: TopologyGraph, id: str, target: Any, changes: dict[str, Any]
         old = {key: value for key, value in old.items() if key in NodeSpec.model_fields}
     elif target is not None:
         old.pop("args", None)
+    if "call" in new and (decorated := _decorated_options(graph.node(id))):
+        new[KEPT] = decorated
     for source, derived in _DERIVED.items():
         if source in new or derived in new:
             old = {key: value for key, value in old.items() if key not in (source, derived)}
     graph.places = {path: place for path, place in graph.places.items() if path[:2] != ("nodes", id)}
     return {key: value for key, value in (old | new).items() if value is not None}
+
+
+def _decorated_options(keys: dict[str, Any]) -> dict[str, Any]:
+    own = keys.get("code", {}).get("options") or getattr(keys.get("call"), OPTIONS_ATTRIBUTE, {})
+    return {key: value for key, value in {**keys.get(KEPT, {}), **own}.items() if key in Options.model_fields}
 
 
 def canary(
@@ -211,6 +221,11 @@ def _bridge(graph: TopologyGraph, id: str) -> None:
         raise refuse("that would break a loop")
     if any("condition" in keys for keys in outgoing.values()):
         raise refuse("that would drop the condition on its outgoing edge")
+    if graph.node(id).get("routes"):
+        raise refuse("that would drop the choice between its routes")
+    hubs = [source for source, target in graph.calls if target == id and source != id]
+    if hubs := [hub for hub in hubs if graph.node(hub).get("type") != "agent"]:
+        raise refuse(f"the code of {', '.join(hubs)} may call it")
     if len(incoming) > 1:
         raise refuse(f"it is not clear which of {', '.join(incoming)} should take its place")
     if spokes := [target for source, target in graph.calls if source == id and target != id]:

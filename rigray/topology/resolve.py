@@ -15,7 +15,7 @@ from rigray.spec.nodes import NodeSpec, Options
 from rigray.spec.revision import START, Bundle
 from rigray.topology import documents
 from rigray.topology.capture import capture
-from rigray.topology.edits import CANDIDATE, LIMIT_KEYS
+from rigray.topology.edits import CANDIDATE, KEPT, LIMIT_KEYS
 from rigray.topology.graph import TopologyGraph
 from rigray.topology.prerequisites import check_prerequisites
 from rigray.topology.problems import KeyPath, Problems, snake
@@ -67,13 +67,19 @@ class Resolution:
     variables: Variables
     found: list[str]
     bundles: dict[str, Bundle] = field(default_factory=dict)
-    depth: int = 0
+    included: list[object] = field(default_factory=list)
+    """The files or graphs that are being resolved, one inside the other."""
+    may_take_variables: bool = False
+    """Whether an edit of a revision that kept no model variables may take the editor's."""
 
 
 def resolve(graph: TopologyGraph, *, strict: bool, found: list[str] | None = None) -> tuple[Resolved, Resolution]:
     """Check a graph, and raise `InvalidTopology` with all that is wrong. If `strict`, variables must be set."""
-    resolution = Resolution(Variables(strict=strict), list(found or ()))
-    resolved = _Resolver(graph, resolution).resolve()
+    for may_take_variables in (False, True) if graph.settings.get("environment") == {} else (False,):
+        resolution = Resolution(Variables(strict=strict), list(found or ()), may_take_variables=may_take_variables)
+        resolved = _Resolver(graph, resolution).resolve()
+        if not resolution.found:
+            break
     Problems({}, resolution.found).raise_if_any()
     return resolved, resolution
 
@@ -132,10 +138,10 @@ class _Resolver:
                 version.spec = version.spec.placed(is_inner=is_inner, conditions=conditions.get(id, []))
 
     def _freeze_environment(self, resolved: Resolved) -> None:
-        """Keep the variables that give the default model. An editor's own are taken only where there were none."""
+        """Keep the variables that give the default model. An editor's own are taken only if the edit needs some."""
         nodes = [version for node in resolved.nodes.values() for version in node.versions(with_scorer=True)]
         uses = [version.spec.uses() for version in nodes]
-        is_named = any(use.get("models") or use.get("memory") for use in uses)
+        is_named = self._resolution.may_take_variables and any(use.get("models") or use.get("memory") for use in uses)
         if resolved.settings.environment or not (is_named or (any(uses) and "environment" not in resolved.keys)):
             return
         present = {name: f"${{{name}}}" for name in MODEL_VARIABLES if os.environ.get(name)}
@@ -167,7 +173,8 @@ class _Resolver:
     def _capture(self, keys: dict[str, Any], path: KeyPath, subject: str, folders: list[Path]) -> dict[str, Any]:
         if "code" in keys:
             return keys
-        given = keys["call"]
+        given, kept = keys["call"], keys.get(KEPT, {})
+        keys = {key: part for key, part in keys.items() if key != KEPT}
         if isinstance(given, str):
             given = self._variables.fill({"call": given}, path, self._problems)["call"]
             if "${" in given:
@@ -181,7 +188,7 @@ class _Resolver:
             self._problems.add((*path, "call"), f"{subject}: {error}")
             return {**keys, "call": "broken:code"}
         self._resolution.bundles[code["digest"]] = bundle
-        code["options"] = self._variables.fill(code.get("options", {}), path, self._problems, _ALWAYS_TEMPLATES)
+        code["options"] = self._variables.fill(kept | code.get("options", {}), path, self._problems, _ALWAYS_TEMPLATES)
         return {**keys, "call": name, "code": code}
 
     def _spec_class(self, group: str, keys: dict[str, Any], path: KeyPath, subject: str) -> Any:
@@ -244,14 +251,15 @@ class _Resolver:
 
     def _child(self, keys: dict[str, Any], path: KeyPath, subject: str, folders: list[Path]) -> Resolved | None:
         resolution, graph = self._resolution, keys.get("graph")
-        if resolution.depth >= MAX_NESTING:
-            raise InvalidTopology(
-                f"{subject}: topologies include each other in a circle, or more than {MAX_NESTING} deep"
-            )
+        source: Any = id(graph)
         try:
             if graph is None:
                 name = self._variables.fill({"file": keys["file"]}, path, self._problems)["file"]
-                graph, found = documents.read((folders or [Path.cwd()])[0] / str(name))
+                source = ((folders or [Path.cwd()])[0] / str(name)).resolve()
+            if source in resolution.included or len(resolution.included) >= MAX_NESTING:
+                raise InvalidTopology(f"topologies include each other in a circle, or more than {MAX_NESTING} deep")
+            if graph is None:
+                graph, found = documents.read(source)
                 resolution.found += found
             elif isinstance(graph, dict):
                 graph = documents.from_document(graph, None, folders[0] if folders else None)
@@ -260,11 +268,11 @@ class _Resolver:
         except InvalidTopology as error:
             self._problems.add((*path, "file"), f"{subject}: {error}")
             return None
-        resolution.depth += 1
+        resolution.included.append(source)
         place = self._problems.place(path)
         child = _Resolver(graph, resolution, f"{place}: in {subject}, " if place else f"in {subject}, ").resolve()
-        resolution.depth -= 1
-        for id in [id for id, node in child.nodes.items() if node.spec.compensate]:
-            message = f'its node "{id}" has "compensate", which works only at the top. Put it on {subject} instead'
+        resolution.included.pop()
+        for inner in [name for name, node in child.nodes.items() if node.spec.compensate]:
+            message = f'its node "{inner}" has "compensate", which works only at the top. Put it on {subject} instead'
             self._problems.add(path, f"{subject}: {message}")
         return child

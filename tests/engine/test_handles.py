@@ -161,3 +161,10 @@ def test_a_reader_that_comes_late_gets_the_last_attempt_s_text(local):
     run = local(TopologyGraph.chain("talks", talk, execution={"retries": 1, "retry_delay": 0})).submit()
     run.result(30)
     assert [update.text for update in run.stream()] == ["try ", "2"]
+
+
+def test_a_tokenizer_s_marker_is_no_credential(local):
+    graph = TopologyGraph("cut").add_node(
+        "cut", lambda x, eos_token: x.split(eos_token), args={"eos_token": "<|end|1>"}
+    )
+    assert local(graph).run("one<|end|1>two") == ["one", "two"]

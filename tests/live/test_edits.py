@@ -276,6 +276,23 @@ def test_a_local_package_reads_its_data_files(deploy, tmp_path):
     (tmp_path / "prompts" / "greeting.txt").write_text("hi")
     (tmp_path / "prompts" / "__init__.py").write_text(
         "import importlib.resources, pkgutil\n"
-        "def read(name): return [(importlib.resources.files(__name__) / name).read_text(), pkgutil.get_data(__name__, name)]"
+        "def read(name):\n"
+        "    return [(importlib.resources.files(__name__) / name).read_text(), pkgutil.get_data(__name__, name)]"
     )
     assert deploy(TopologyGraph("data").add_node("read", "prompts:read")).run("greeting.txt") == ["hi", "hi"]
+
+
+def test_removing_a_router_or_a_function_s_spoke_is_refused():
+    graph = line(a="A").add_node("b", type="template", template="B").add_node("spoke", type="aggregator")
+    graph.add_node("route", type="router", routes={"x": "a", "y": "b"}).add_call("a", "spoke")
+    for node, reason in (("route", "choice between its routes"), ("spoke", "may call it")):
+        with pytest.raises(rigray.EditRefused, match=reason):
+            graph.remove(node)
+
+
+def test_a_swap_keeps_the_options_of_the_old_code_s_decorator_unless_the_new_code_has_its_own(local):
+    app = local(TopologyGraph("kept").add_node("work", rigray.node(pool=2, retries=1, retry_delay=0)(lambda x: x)))
+    app.swap("work", lambda x, ctx: 1 / (ctx.attempt - 1))
+    assert (app.run(), app.status().nodes["work"].pool) == (1, 2)
+    app.swap("work", rigray.node(pool=3)(lambda x, ctx: 2 / (ctx.attempt - 1)))
+    assert (app.run(), app.status().nodes["work"].pool) == (2, 3)

@@ -137,3 +137,15 @@ def test_a_stuck_shadow_holds_up_no_run_and_makes_no_once_call(local, tally):
     tally.open()
     assert "a shadow cannot call" in wait_until(lambda: rollout.report().candidate.last_error)
     assert tally.marks() == []
+
+
+@pytest.mark.parametrize(("condition", "measure"), [("output.ok", "errors"), (None, "runs")])
+def test_a_canary_whose_output_breaks_what_follows_is_aborted(local, condition, measure):
+    graph = stable(says({"ok": True})).add_node("next", lambda x: x["ok"]).add_edge("work", "next", condition=condition)
+    app = local(graph)
+    rollout, outputs = app.canary("work", says({"okay": True}), steps=STEPS), []
+    while rollout.report().state == "running":
+        outputs += app.map(range(20), return_exceptions=True)
+    assert rollout.report().state == "aborted"
+    assert f"worse on {measure}" in rollout.report().verdict
+    assert sum(output is not True for output in outputs) <= (0 if condition else 30)

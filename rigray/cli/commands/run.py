@@ -150,11 +150,12 @@ def _run_batch(
             attendant.watching_batch(key),
             contextlib.closing(app.imap(inputs(), key=key, return_exceptions=True)) as results,
         ):
-            for result in tqdm(results, app.name, total, unit="run", file=sys.stderr, delay=1):
+            for result in (bar := tqdm(results, app.name, total, unit="run", file=sys.stderr, delay=1)):
                 number = numbers.popleft()
                 if isinstance(result, RigrayError):
                     failures += 1
                     status = max(status, 2 if isinstance(result, BadInput) else 1)
+                    bar.delay = 0  # writing draws it, so it has to be finished off too
                     tqdm.write(_failure_text(result, f"{name}:{number}", failures), sys.stderr)
                     failure = result.to_failure()
                     result = {
