@@ -1,15 +1,16 @@
 """The chain, support router and hub under topologies/, with their samples."""
 
 import json
-import os
 import shlex
 from pathlib import Path
 
 import pytest
 
 import rigray
+from rigray.cli.main import main
 from rigray.testing import Call, ScriptedServer
-from tests.support import ROOT, cli, need_service, wait_until
+from tests.models.real import chat_model
+from tests.support import ROOT, wait_until
 
 FOLDER = ROOT / "topologies"
 QUESTION, REFUND, OTHER = map(json.loads, (FOLDER / "samples/tickets.jsonl").read_text().splitlines())
@@ -23,35 +24,35 @@ def server(monkeypatch):
         yield server
 
 
-def follow_instructions(template):
+def follow_instructions(template, capsys):
     """Run the commands in a template's opening comment, and return the last one's output."""
     Path("topologies").symlink_to(FOLDER)
     for line in (FOLDER / template).read_text().splitlines():
         if line.startswith("#   rigray "):
             arguments = shlex.split(line.removeprefix("#   rigray "))
-            done = cli(*arguments, *["--host", "local"] * (arguments[0] == "run"))
-            assert done.returncode == 0, done.stderr
-    return json.loads(done.stdout)
+            assert main([*arguments, *["--host", "local"] * (arguments[0] == "run")]) == 0
+            printed = capsys.readouterr().out
+    return json.loads(printed)
 
 
-def test_the_chain_extracts_and_then_writes(server):
+def test_the_chain_extracts_and_then_writes(server, capsys):
     tasks = [{"owner": "Ada", "task": "order the shelves"}]
     server.add({"decisions": ["open on 3 March"], "tasks": tasks}, "Dear all")
-    assert follow_instructions("chain.yaml") == {"tasks": tasks, "email": "Dear all"}
+    assert follow_instructions("chain.yaml", capsys) == {"tasks": tasks, "email": "Dear all"}
     assert "Li writes to the newspaper" in server.requests[0].prompt
     assert "open on 3 March" in server.requests[1].prompt
 
 
-def test_the_hub_looks_up_rules_and_only_this_customers_orders(server, local):
+def test_the_hub_looks_up_rules_and_only_this_customers_orders(server, local, capsys):
     calls = [Call("search_handbook", {"input": "return"}), Call("list_orders", {"input": "li@example.com"})]
-    server.add(calls, "Yes, for 18 more days.", "You are welcome.")
-    assert follow_instructions("hub.yaml") == "Yes, for 18 more days."
-    seen = server.requests[1].text
+    server.add(calls, Call("list_orders", {}), "Yes, for 18 more days.", "You are welcome.")
+    assert follow_instructions("hub.yaml", capsys) == "Yes, for 18 more days."
+    seen = server.requests[2].text
     assert "within 30 days" in seen
     assert "A-1001" in seen
     assert "A-1002" not in seen
     local(FOLDER / "hub.yaml").run({"customer": "ada@example.com", "message": "Thanks"}, session="ada")
-    assert "18 more days" in server.requests[2].text
+    assert "18 more days" in server.requests[3].text
 
 
 @pytest.fixture
@@ -97,11 +98,10 @@ def test_the_desk_hands_the_rest_to_a_person(server, desk, script):
     assert run.result() == "Gladly."
 
 
-def test_the_desk_runs_with_the_real_model(local, monkeypatch):
-    need_service(url := os.environ.get("RIGRAY_TEST_CHAT_URL"), "a chat model")
-    monkeypatch.setenv("RIGRAY_MODEL", "smol")
-    monkeypatch.setenv("OPENAI_BASE_URL", url)
-    app = local(FOLDER / "support_router.yaml")
+def test_the_desk_runs_with_the_real_model(local):
+    graph = rigray.load(FOLDER / "support_router.yaml")
+    graph.settings["models"] = {"default": chat_model()}
+    app = local(graph)
     run = app.submit(OTHER)
     [question] = wait_until(app.pending)  # wherever the model sends it, an unknown customer reaches a person
     app.answer(question.id, "Gladly.")

@@ -16,6 +16,7 @@ nodes:
     system: You help the customers of a shop. Look rules and orders up before you answer, and never guess.
     prompt: "{{ input.message }}"
     history: { max_tokens: 2000, summary: true }
+    handoffs: { list_orders: { type: object, properties: {} } }   # it takes nothing from the model
     max_turns: 6
     stream: true
 
@@ -27,7 +28,7 @@ nodes:
 
   - id: list_orders
     type: function
-    description: List this customer's orders. It needs no arguments.
+    description: List this customer's orders.
     call: shop:list_orders
     input: "{{ input.customer }}"        # from the run, so that the model cannot ask for someone else's
     effect: none

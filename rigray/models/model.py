@@ -67,6 +67,10 @@ class Meter:
         self.usage = more
 
 
+class _TimedOut(StepError):
+    """A request has outlasted the model's own timeout."""
+
+
 class _Embedding(msgspec.Struct):
     embedding: list[float]
     index: int | None = None
@@ -164,10 +168,14 @@ class Model:
         reader = ReplyReader(meter.token if body.get("stream") else None)
         longest = body.get("max_tokens") or body.get("max_completion_tokens") or 0
         booked = await self._book(meter, lambda: estimate() + longest)
+        is_given_up = False
         try:
             is_whole = await self._post("/chat/completions", body, reader.take, meter)
+        except (asyncio.CancelledError, _TimedOut):
+            is_given_up = True  # the server may go on with it, and charge for it
+            raise
         finally:
-            if reader.has_begun:
+            if reader.has_begun or is_given_up:
                 given, made = reader.input_tokens, reader.output_tokens
                 usage = self._usage(given or estimate(), made or reader.estimated_output_tokens(), booked)
                 meter.spend(Usage(usage.tokens, usage.cost, given, made))
@@ -219,4 +227,5 @@ class Model:
             async with asyncio.timeout(timeout_s):
                 return await endpoint.post(path, body, take)
         except TimeoutError:
-            raise failures.unavailable(f"no whole reply within its timeout of {timeout_s:g} s") from None
+            message = f"no whole reply within its timeout of {timeout_s:g} s"
+            raise _TimedOut.from_failure(failures.unavailable(message).failure) from None

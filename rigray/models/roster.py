@@ -11,7 +11,7 @@ from rigray.models.dialect import Chat
 from rigray.models.failures import OUT_OF_REACH
 from rigray.models.model import Meter, Model
 from rigray.models.replies import Reply
-from rigray.models.tokens import first_part
+from rigray.models.tokens import first_part, with_fewer_turns
 
 MAX_CORRECTIONS = 3
 _ECHO_TOKENS = 2000
@@ -42,6 +42,16 @@ class Models:
 
     async def chat(self, name: str, chat: Chat, meter: Meter) -> Reply:
         """Return a reply that has tool calls, or else fits the chat's format. One that does not is asked for again."""
+        while True:
+            try:
+                return await self._fitting(name, chat, meter)
+            except StepError as error:
+                # Or else every later turn of the session would fail in the same way.
+                if error.code != "context_overflow" or (fewer := with_fewer_turns(chat.messages)) is None:
+                    raise
+            chat = dataclasses.replace(chat, messages=fewer)
+
+    async def _fitting(self, name: str, chat: Chat, meter: Meter) -> Reply:
         asked = chat
         for _ in range(1 + MAX_CORRECTIONS):
             reply = await self._first_in_reach(self.get(name), asked, meter)

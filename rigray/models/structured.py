@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from datetime import datetime, time
 from typing import Any
 
 from rigray.spec.schemas import SchemaCheck
@@ -18,6 +20,19 @@ _OPENING = re.compile(r"""\{\s*(["'}]|\w+\s*:)|\[\s*([\[\]{"'\d-]|true|false|nul
 _TOKEN = re.compile(r'"(?:[^"\\]|\\.)*+(?:"|\\?\Z)|[\[\]{}]', re.S)
 _END_OF_REASONING = re.compile(r"</(?:think|thinking|reasoning)>")
 NOT_JSON = object()
+
+
+def _parsed_by(parse: Callable[[str], object]) -> Callable[[str], bool]:
+    def fits(text: str) -> bool:
+        with contextlib.suppress(ValueError):
+            return parse(text) is not None
+        return False
+
+    return fits
+
+
+_LOCAL_TIMES = {"date-time": _parsed_by(datetime.fromisoformat), "time": _parsed_by(time.fromisoformat)}
+"""JSON Schema demands a time zone in these formats, which a model would have to invent."""
 
 
 def parse_json(text: str) -> Any:
@@ -60,7 +75,7 @@ class ResponseFormat:
     """A `response_schema`. Servers take only objects, so any other is sent as the one field of an object."""
 
     def __init__(self, schema: dict[str, Any]) -> None:
-        self._check = SchemaCheck(schema)
+        self._check = SchemaCheck(schema, validate_formats=True, formats=_LOCAL_TIMES)
         self._is_wrapped = schema.get("type") != "object"
         self._words = [word for word in schema.get("enum", ()) if isinstance(word, str)]
         self._is_text = schema.get("type") == "string" and "enum" not in schema

@@ -55,10 +55,21 @@ def split_text(text: str, budget: int) -> Iterator[str]:
         start += len(part)
 
 
+class _Recalled(Message):
+    """A message of an earlier turn, which a request can do without."""
+
+
 def turn_messages(turns: Iterable[dict[str, Any]]) -> list[Message]:
     """Write a session's turns, each `{input, output}`, as a conversation."""
     roles = {"input": "user", "output": "assistant"}
-    return [{"role": role, "content": as_text(turn[key])} for turn in turns for key, role in roles.items()]
+    return [_Recalled(role=role, content=as_text(turn[key])) for turn in turns for key, role in roles.items()]
+
+
+def with_fewer_turns(messages: Sequence[Message]) -> list[Message] | None:
+    """Leave out the older half of the turns that `turn_messages` wrote, or return None if only the last is left."""
+    places = [at for at, message in enumerate(messages) if isinstance(message, _Recalled)]
+    dropped = set(places[: len(places) // 4 * 2])
+    return [message for at, message in enumerate(messages) if at not in dropped] if dropped else None
 
 
 def latest_turns(turns: Sequence[dict[str, Any]], budget: int) -> list[dict[str, Any]]:

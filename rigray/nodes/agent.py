@@ -64,7 +64,7 @@ class _Machine:
         self._opening = messages
         self._messages = list(messages)
         self._tools = tools
-        self._conduct = Conduct(self._config)
+        self._conduct = Conduct(self._config, ctx.setup.uses["tools"])
         self._state = "plan" if self._config["plan"] else "execute"
         self._entered = time.perf_counter()
         self._taken: Counter[str] = Counter()
@@ -150,7 +150,10 @@ class _Machine:
         conduct.admit(reply.tool_calls)
         if self._turn == limit:  # nobody would read the results, so the calls are not made
             raise conduct.stop(out_of_turns, "agent_turns")
-        outcomes = await self._repertoire.make(self._ctx, reply.tool_calls)
+        ended = conduct.already_made(reply.tool_calls)
+        made = await self._repertoire.make(self._ctx, [call for call in reply.tool_calls if call.id not in ended])
+        ended |= {each.call.id: each for each in made}
+        outcomes = [ended[call.id] for call in reply.tool_calls]
         self._messages += [{"role": "tool", "tool_call_id": each.call.id, "content": each.text} for each in outcomes]
         conduct.observe(outcomes)
         self._reason = next((str(each.failure) for each in outcomes if each.failure), None)

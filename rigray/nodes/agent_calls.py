@@ -35,6 +35,8 @@ class Outcome:
     """Whether the agent may answer in spite of the failure."""
     found_nothing: bool = False
     """Whether a tool that only reads gave an empty result."""
+    is_echo: bool = False
+    """Whether the call was not made, since the same one had just succeeded."""
 
 
 class _Handoff:

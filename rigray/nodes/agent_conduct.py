@@ -15,6 +15,8 @@ from rigray.spec.values import digest
 from rigray.tools import faults
 
 MAX_CALLS_IN_A_TURN = 100
+_REPEATS = 2
+_ALREADY_MADE = "This call has just been made, and was not made again. Its result was: "
 
 _OUTAGES = {
     *(faults.UNAVAILABLE, faults.TIMEOUT, faults.DISCONNECTED, faults.CIRCUIT_OPEN, faults.BAD_RESULT),
@@ -43,9 +45,12 @@ def _is_corrected(failed: Outcome, *, by: ToolCall) -> bool:
 class Conduct:
     """The calls that a model has made so far, and the limits that it is held to."""
 
-    def __init__(self, config: Mapping[str, Any]) -> None:
+    def __init__(self, config: Mapping[str, Any], tools: Mapping[str, Mapping[str, Any]]) -> None:
         self.outcomes: list[Outcome] = []
         self._config = config
+        self._once = {name for name, contract in tools.items() if contract["effect"] == "once"}
+        self._last_acts: dict[str, Outcome] = {}
+        """The `once` calls of the latest turn that made any."""
         self._made: Counter[str] = Counter()
         self._succeeded: set[str] = set()
         self._seen: set[str] = set()
@@ -59,9 +64,20 @@ class Conduct:
             raise AgentStopped(message, "agent_too_many_calls", final=True)
         for call in calls:
             self._made[identity := _identity(call)] += 1
-            if self._made[identity] > (limit := self._config["max_repeats"]):
+            if self._made[identity] > (limit := self._config["max_repeats"] or _REPEATS):
                 message = f'the model keeps calling "{call.name}" with the same arguments (max_repeats is {limit})'
                 raise self.stop(message, "agent_repeats")
+
+    def already_made(self, calls: Sequence[ToolCall]) -> dict[str, Outcome]:
+        """Answer, by their ids, the `once` calls of a turn that only asks again for those which have just succeeded."""
+        acts = {call.id: (call, _identity(call)) for call in calls if call.name in self._once}
+        if self._config["max_repeats"] or {identity for _, identity in acts.values()} != self._last_acts.keys():
+            return {}
+        return {
+            id: Outcome(call, f"{_ALREADY_MADE}{earlier.text}", is_echo=True)
+            for id, (call, identity) in acts.items()
+            if not (earlier := self._last_acts[identity]).failure
+        }
 
     def observe(self, outcomes: Sequence[Outcome]) -> None:
         """Take note of how a turn's calls ended. Raises `AgentStopped` if too many turns have brought nothing."""
@@ -69,6 +85,8 @@ class Conduct:
         news = {digest([_identity(each.call), each.text], 16) for each in results} - self._seen
         self._seen |= news
         self._settle(outcomes)
+        if acts := {_identity(each.call): each for each in outcomes if each.call.name in self._once}:
+            self._last_acts = {key: self._last_acts[key] if each.is_echo else each for key, each in acts.items()}
         self.outcomes += outcomes
         self._idle_turns = 0 if news else self._idle_turns + 1
         if self._idle_turns > (limit := self._config["max_idle_turns"]):

@@ -19,6 +19,7 @@ from rigray.models.structured import response_format
 from rigray.models.tokens import MESSAGE_TOKENS, Message, count_messages, count_tokens, latest_turns, turn_messages
 from rigray.nodes.context import CallNotes, Context
 from rigray.nodes.setup import NodeSetup
+from rigray.nodes.typed_answers import as_type
 from rigray.spec.messages import MODEL
 from rigray.spec.values import Unstorable, as_text, decode, digest, to_value
 
@@ -176,7 +177,8 @@ async def ask_model(ctx: Context, prompt: Any, *, images: Any = None, history: A
         if prompt[-1]["role"] != "user" or not all(isinstance(message["content"], str) for message in prompt):
             raise _misuse("messages have text as their content, and the last is the user's. Give images as images=")
         earlier, prompt = earlier + prompt[:-1], prompt[-1]["content"]
-    return await answer(ctx, Question(as_text(prompt), earlier, image_parts(images)), settings)
+    reply = await answer(ctx, Question(as_text(prompt), earlier, image_parts(images)), settings)
+    return as_type(options.get("response_schema"), reply, "bad_reply")
 
 
 def _checked(options: dict[str, Any]) -> dict[str, Any]:

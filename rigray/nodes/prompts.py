@@ -67,6 +67,8 @@ class Prompt:
         """Return the latest turns that fit and, if that is asked for, a summary of the others."""
         settings = self._config["history"] or {"max_tokens": HISTORY_TOKENS, "summary": False}
         turns, budget = ctx.render(_HISTORY), settings["max_tokens"]
+        if not turns:
+            return [], ""
         if self._config["context_strategy"] or self._has_window:
             budget = min(budget, token_budget(ctx, self._config) // 2)
         kept = latest_turns(turns, budget)

@@ -15,6 +15,9 @@ from rigray.spec.messages import MODEL
 from rigray.spec.routes import read_comparison, read_number
 from rigray.spec.values import as_text
 
+_MARKS = "\"'`*"
+"""What a model puts around a one-word answer, besides a full stop."""
+
 
 async def build(setup: NodeSetup) -> Callable[[Any, Context], Awaitable[Any]]:
     """Build the function that runs the node's steps."""
@@ -69,8 +72,10 @@ class _ByValue:
         text = "null" if subject is None else as_text(subject)
         if text in self._labels:
             return text
-        if (label := self._folded.get(text.strip().casefold())) is not None:
-            return label
+        folded = text.strip().casefold()
+        for word in (folded, folded.lstrip(_MARKS).rstrip(_MARKS + ".。")):
+            if word in self._folded:
+                return self._folded[word]
         if (number := read_number(subject)) is None:
             return None
         if not isinstance(subject, str) and number in self._numbers:  # as text, "007" is not "7"

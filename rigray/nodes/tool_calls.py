@@ -90,7 +90,7 @@ async def call_tool(ctx: Context, name: str, arguments: Any) -> Any:
     Raises `ToolFailed`, the same whether the failure is new or on record. Any other error is not the tool's, and has
     to end the step: an unknown outcome, a spent budget, or a call that a shadow may not make.
     """
-    tools = ctx.setup.service(toolbox)
+    tools, name = ctx.setup.service(toolbox), getattr(name, "__name__", name)  # a function stands for its name
     if name not in tools:
         raise _forbid(ctx, name, arguments, tools)
     tool, attempt = tools[name], _attempts.setdefault(ctx, _Attempt())

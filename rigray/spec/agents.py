@@ -74,8 +74,8 @@ class AgentSpec(LlmSpec):
     """For a spoke, the schema of what the model hands to it. By default, what its annotations or its tool say."""
     max_turns: Annotated[Positive, Field(le=MAX_TURNS)] = 10
     """How often the model may be asked for its next move."""
-    max_repeats: Positive = 2
-    """How often one call may be made with the same arguments."""
+    max_repeats: Positive | None = None
+    """How often one call may be made with the same arguments. By default 2, but never a `once` call in a row."""
     max_idle_turns: Positive = 3
     """How many turns in a row may bring no new result."""
     parallel: Flag = True

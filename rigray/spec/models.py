@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from typing import Annotated, Any, Literal, Self
 from urllib.parse import urlsplit
 
@@ -36,6 +37,14 @@ def _switch(given: Any) -> Any:
     return {} if given in (True, "true") else None if given in (False, "false") else given
 
 
+def _prompt(source: str) -> str:
+    """With Python's braces in place of a template's, the prompt would be sent without the input."""
+    if "{{" not in source and (found := re.search(r"\{((?:input|value|item|nodes)(?:\.[\w.]+)?)\}", source)):
+        raise ValueError(f"{found[0]} is not filled in. Write {{{{ {found[1]} }}}}")
+    return source
+
+
+Prompt = Annotated[Text, AfterValidator(_prompt)]
 Address = Annotated[str, AfterValidator(_address)]
 Parameters = Annotated[dict[str, Any], AfterValidator(_parameters)]
 
@@ -134,11 +143,25 @@ class LlmSpec(NodeSpec, ChatSpec):
     template_keys = ("system", "prompt", "images")
     takes_value = False
 
-    prompt: Text = "{{ value }}"
+    prompt: Prompt = "{{ value }}"
     images: str | list[str] = Field(default_factory=list)
     """Templates that give the images for the prompt, each as an http, https or data URL."""
-    history: Annotated[HistorySpec | None, BeforeValidator(_switch, bool | HistorySpec | None)] = None
-    """`true` puts the session's earlier turns before the prompt."""
+    history: Annotated[HistorySpec | None, BeforeValidator(_switch, bool | HistorySpec | None)] = Field(
+        default_factory=HistorySpec
+    )
+    """Whether a session's earlier turns go before the prompt. Off in a spoke, an included topology or a `for_each`."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _calls_no_tools(cls, given: Any) -> Any:
+        if isinstance(given, dict) and "tools" in given and "tools" not in cls.model_fields:
+            raise ValueError("an llm node calls no tools. Write type: agent")
+        return given
+
+    def placed(self, *, is_inner: bool, conditions: list[str]) -> Self:
+        """A step that works on a part of the task is not shown the conversation, unless its author asks for that."""
+        is_aside = (is_inner or self.for_each) and "history" not in self.model_fields_set
+        return self.model_copy(update={"history": None}) if is_aside else self
 
     def uses(self) -> dict[str, list[str] | None]:
         return {"models": [self.model]}
@@ -162,7 +185,7 @@ class RouterSpec(NodeSpec):
     """The node for an input that has no route. Without one, such an input fails."""
     input_field: Annotated[Text, Field(min_length=1)] | None = None
     """The field that decides, such as `customer.tier`. By default, the whole input."""
-    prompt: Text | None = None
+    prompt: Prompt | None = None
     """Has a model choose the label."""
     model: Text = DEFAULT_MODEL
     examples: dict[Text, Annotated[list[Text], Field(min_length=1)]] = Field(default_factory=dict)

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-from typing import Annotated, Any
+import re
+from typing import Annotated, Any, Self
 
 from pydantic import Field
 
-from rigray.spec.fields import Duration, Schema, Text
+from rigray.spec.fields import Duration, Schema
+from rigray.spec.models import Prompt
 from rigray.spec.nodes import NodeSpec
 
 
@@ -17,11 +19,18 @@ class HumanSpec(NodeSpec):
     template_keys = ("prompt",)
     takes_value = False
 
-    prompt: Text = "{{ value }}"
+    prompt: Prompt = "{{ value }}"
     response_schema: Schema | None = None
-    """An answer that does not fit is refused, and the question stays open."""
+    """An answer that does not fit is refused, and the question stays open. `boolean` if an edge asks if it is true."""
     deadline: Annotated[Duration, Field(gt=0)] | None = None
     """With no answer after so long, the step fails with `no_answer`."""
+
+    def placed(self, *, is_inner: bool, conditions: list[str]) -> Self:
+        """Take only true or false where a condition tests the answer itself, since the text "no" would pass."""
+        answer = rf"""(output|nodes(\.{self.id}|\[["']{self.id}["']\])\.output)"""
+        as_truth = re.compile(rf"(^|\b(and|or|not)\b)[\s(]*{answer}[\s)]*($|\b(and|or)\b)")
+        is_approval = self.response_schema is None and any(map(as_truth.search, conditions))
+        return self.model_copy(update={"response_schema": {"type": "boolean"}}) if is_approval else self
 
     def output_json_schema(self) -> dict[str, Any] | None:
         return self.response_schema

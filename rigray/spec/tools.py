@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable
 from typing import Annotated, Any, ClassVar, Literal, Self, TypeVar, overload
 
-from pydantic import AfterValidator, BeforeValidator, Field, computed_field, model_validator
+from pydantic import AfterValidator, AliasChoices, BeforeValidator, Field, computed_field, model_validator
 
 from rigray.errors import suggest
 from rigray.spec.callables import node
@@ -231,8 +231,8 @@ class Request(Spec):
     headers: Annotated[dict[str, Text], AfterValidator(_header_names)] = Field(default_factory=dict)
     params: dict[str, Any] | str | None = None
     """The query, or a template that gives it as a dict. A null is left out, and a list is repeated."""
-    body: Any = Field(None, validation_alias="json")
-    """The body, sent as JSON."""
+    body: Any = Field(None, validation_alias=AliasChoices("json", "body"))
+    """The body. It is sent as JSON, unless a `Content-Type` header says that it is a form or text."""
     ok_statuses: list[Annotated[int, Field(ge=300, le=499)]] = Field(default_factory=list)
     """Statuses that count as success, besides 2xx."""
     max_response_bytes: Annotated[Positive, Field(le=MAX_VALUE_BYTES)] = 10 * 2**20

@@ -1,5 +1,4 @@
 import itertools
-import os
 import threading
 
 import pytest
@@ -7,7 +6,7 @@ import pytest
 import rigray
 from rigray.testing import Call, Say
 from tests.agents.shop import calls_of, failure_of, shop
-from tests.support import need_service
+from tests.models.real import chat_model
 
 TEA, RICE = Call("stock", {"product": "tea"}), Call("stock", {"product": "rice"})
 UNKNOWN, REMOTE = Call("stock", {"product": "unknown"}), Call("stock", {"product": "remote"})
@@ -62,7 +61,8 @@ def test_an_agent_has_no_tools_by_default(local, model, tally):
 @pytest.mark.parametrize(
     ("default", "code", "message", "calls"),
     [
-        (ORDER, "agent_repeats", 'keeps calling "order" with the same arguments', 2),
+        (ORDER, "agent_repeats", 'keeps calling "order" with the same arguments', 1),
+        (TEA, "agent_repeats", 'keeps calling "stock" with the same arguments', 2),
         ([ORDER] * 3, "agent_repeats", "max_repeats is 2", 0),
         (endless_calls(), "agent_turns", "no answer after 10 turns (max_turns)", 9),
         ([Call("stock", {"product": str(n)}) for n in range(101)], "agent_too_many_calls", "101 calls", 0),
@@ -73,6 +73,25 @@ def test_a_model_that_would_go_on_for_ever_is_stopped(local, model, tally, defau
     error = failure_of(local(shop(model, tally)))
     assert (error.code, len(tally.marks())) == (code, calls)
     assert message in str(error)
+
+
+def test_a_once_call_that_the_model_repeats_is_not_made_again(local, model, tally):
+    model.add(ORDER, TEA, [ORDER, RICE], "ordered")
+    assert local(shop(model, tally)).run("Go") == "ordered"
+    assert tally.marks() == ["order tea", "stock tea", "stock rice"]
+    told = [message["content"] for message in model.requests[3].messages[-2:]]
+    assert told == ["This call has just been made, and was not made again. Its result was: order-tea", "4"]
+
+
+@pytest.mark.parametrize(
+    ("turns", "keys"),
+    [([ORDER, ORDER], {"max_repeats": 2}), ([ORDER, Call("order", {"product": "rice"}), ORDER], {})],
+    ids=["the author allows it", "something has changed since"],
+)
+def test_a_once_call_can_be_made_again_on_purpose(local, model, tally, turns, keys):
+    model.add(*turns, "ordered")
+    local(shop(model, tally, **keys)).run("Go")
+    assert tally.count("order tea") == 2
 
 
 @pytest.mark.parametrize("result", [[], ValueError("no")])
@@ -185,14 +204,12 @@ def test_what_is_left_of_the_stream_is_the_answer(local, model, tally):
 
 
 def test_the_real_model_calls_a_tool(local):
-    need_service(url := os.environ.get("RIGRAY_TEST_CHAT_URL"), "RIGRAY_TEST_CHAT_URL")
-
     def get_weather(city: str) -> str:
         """Get the current weather in a city."""
         return "sunny, 21 degrees"
 
-    graph = rigray.TopologyGraph("real", models={"default": {"model": "smol", "base_url": url}}, tools=[get_weather])
-    graph.add_node("ask", type="agent", tools=["get_weather"], must_call=["get_weather"], temperature=0, max_tokens=300)
+    graph = rigray.TopologyGraph("real", models={"default": chat_model()})
+    graph.add_node("ask", type="agent", tools=[get_weather], must_call=[get_weather], max_tokens=300)
     app = local(graph)
     assert isinstance(app.run("What is the weather in Paris?"), str)
     assert "sunny, 21 degrees" in [call.output for call in calls_of(app, "tool")]

@@ -6,6 +6,7 @@ import pytest
 
 import rigray
 from rigray.models.tokens import count_messages
+from rigray.testing import Fault
 from tests.support import wait_until
 
 
@@ -95,3 +96,41 @@ def test_a_summary_outlasts_the_turns_that_history_holds(local, server):
         app.run(f"#{number}", session="s")
     assert "from 0 to " in server.requests[-1].text
     assert len(server.requests) == 423
+
+
+@pytest.mark.parametrize("type", ["llm", "agent"])
+@pytest.mark.parametrize(("keys", "seen"), [({}, "first\nok\nsecond"), ({"history": False}, "second")])
+def test_a_model_sees_the_session_unless_told_otherwise(local, server, type, keys, seen):
+    server.default = "ok"
+    app = local(rigray.TopologyGraph("chat", models={"default": server.model()}).add_node("a", type=type, **keys))
+    for text in ("first", "second"):
+        app.run(text, session="s")
+    assert server.requests[-1].text == seen
+
+
+@pytest.mark.parametrize("place", ["spoke", "for_each", "included"])
+@pytest.mark.parametrize("keys", [{}, {"history": True}])
+def test_a_part_of_the_work_sees_the_session_only_if_it_asks(local, server, place, keys):
+    async def hub(value, ctx):
+        return await ctx.call("part", value)
+
+    server.default = "ok"
+    graph = rigray.TopologyGraph("chat", models={"default": server.model()})
+    graph.add_node("part", type="llm", for_each=place == "for_each", **keys)
+    if place == "spoke":
+        graph.add_node("hub", hub).add_call("hub", "part")
+    elif place == "included":
+        graph = rigray.TopologyGraph("outer").add_node("inner", graph)
+    app = local(graph)
+    for text in ("first", "second"):
+        app.run([text], session="s")
+    assert ("first" in server.requests[-1].text) == bool(keys)
+
+
+@pytest.mark.parametrize("type", ["llm", "agent"])
+def test_a_session_that_outgrows_the_servers_window_goes_on_with_its_latest_turns(local, server, type):
+    server.default = lambda request: "ok" if len(request.messages) <= 8 else Fault(400, "exceeds the context size")
+    graph = rigray.TopologyGraph("chat", models={"default": server.model()})
+    app = local(graph.add_node("reply", type=type, system="Be brief."))
+    assert [app.run(f"#{number}", session="s") for number in range(7)] == ["ok"] * 7
+    assert server.requests[-1].text == "Be brief.\n#3\nok\n#4\nok\n#5\nok\n#6"

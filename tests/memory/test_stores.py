@@ -16,7 +16,7 @@ from rigray.journal.database import open_database
 from rigray.memory import tables
 from rigray.memory.store import EmbeddingChanged
 from rigray.testing import Fault
-from tests.support import need_service
+from tests.models.real import embedding_model
 
 FACTS = {
     "refunds": "Refunds are paid within five working days.",
@@ -227,14 +227,14 @@ def test_removing_everything_leaves_no_text_or_index(memories, model):
 
 
 def test_the_real_model_finds_by_meaning_what_keywords_miss(memories):
-    need_service(url := os.environ.get("RIGRAY_TEST_EMBEDDINGS_URL"), "an embedding model")
+    real = embedding_model()
     questions = {
         "When do I get my money back?": "refunds",
         "I cannot log in": "passwords",
         "package dispatch": "shipping",
     }
     assert not any(map(fill(memories.open()).search, questions))
-    memory = memories.open({"model": "minilm", "base_url": url})
+    memory = memories.open(real)
     memory.reindex()
     assert {question: sources(memory.search(question))[0] for question in questions} == questions
     assert sources(memory.search("I cannot log in to my account. " * 200))[0] == "passwords"

@@ -1,6 +1,7 @@
 """The llm node and ctx.llm: prompts, schemas, streams, images, history and the journal."""
 
 import base64
+import datetime
 import sys
 import threading
 from pathlib import Path
@@ -12,6 +13,7 @@ import rigray
 from rigray.models.tokens import count_messages
 from rigray.testing import Endless, Fault, Raw, Say
 from tests.models.helpers import delta, failure_of, model_calls
+from tests.support import wait_until
 
 PERSON = {"name": "string", "age": "integer"}
 ADA = {"name": "Ada", "age": 36}
@@ -250,6 +252,64 @@ def test_ctx_llm_takes_a_type_messages_history_and_image_files(server, llm, tmp_
         server.requests[0].messages[-1]["content"][1]["image_url"]["url"]
         == f"data:image/png;base64,{base64.b64encode(b'PNG').decode()}"
     )
+
+
+class Adult(Person):
+    @pydantic.field_validator("age")
+    @classmethod
+    def grown_up(cls, age):
+        assert age >= 18
+        return age
+
+
+def test_ctx_llm_gives_the_type_that_it_was_asked_for(server, llm):
+    async def names(value, ctx):
+        return [person.name for person in await ctx.llm("Who?", response_schema=list[Adult])]
+
+    server.add({"value": [ADA]}, {"value": [{"name": "Tim", "age": 3}]})
+    app = llm(names)
+    assert app.run("x") == [ADA["name"]]
+    error = failure_of(app)
+    assert (error.code, "answer.0.age" in str(error)) == ("bad_reply", True)
+
+
+@pytest.mark.parametrize(
+    ("keys", "words"),
+    [({"prompt": "Sum up {input.text}"}, "Write {{ input.text }}"), ({"tools": ["search"]}, "Write type: agent")],
+)
+def test_a_common_mistake_is_explained_at_load(llm, keys, words):
+    with pytest.raises(rigray.InvalidTopology, match=words):
+        llm(**keys)
+
+
+def test_a_request_that_outlasts_the_models_timeout_is_charged(server, llm):
+    server.default = Say(gate=threading.Event())
+    app = llm(settings={"timeout": "50ms"}, graph={"budget": {"tokens": 100}})
+    assert failure_of(app, "word " * 100).code == "budget_exceeded"
+    assert len(server.requests) <= 1
+
+
+def test_a_date_that_is_none_is_asked_for_again_and_a_time_needs_no_zone(server, llm):
+    good = {"day": "2027-01-05", "at": "2027-01-05T09:30:00", "by": [ADA]}
+    server.add(good | {"day": "next Tuesday"}, good | {"at": "soon"}, good)
+    assert llm(response_schema={"day": datetime.date, "at": datetime.datetime, "by": [Person]}).run("When?") == good
+    assert ["reply.day" in server.requests[1].prompt, "reply.at" in server.requests[2].prompt] == [True, True]
+
+
+def test_a_request_that_the_nodes_timeout_cuts_short_is_charged(server, llm):
+    server.default = Endless()
+    app = llm(timeout=0.1, retries=50, graph={"budget": {"tokens": 100}})
+    assert failure_of(app, "word " * 100).code == "budget_exceeded"
+    assert len(server.requests) <= 1
+
+
+def test_a_cancelled_run_shows_what_its_request_has_cost(server, llm):
+    server.add(Endless())
+    run = llm(graph={"budget": {"tokens": 100}}).submit("word " * 100)
+    wait_until(lambda: server.requests)
+    run.cancel()
+    [call] = wait_until(lambda: run.status == "cancelled" and model_calls(run))
+    assert call.usage.tokens > 100
 
 
 def test_ctx_llm_explains_a_wrong_option(server, llm):

@@ -1,26 +1,22 @@
 """Against a real small model. Its answers are often wrong, so only their shape is asserted."""
 
 import json
-import os
+from pathlib import Path
 
 import pytest
 
 import rigray
+from rigray.cli.main import main
 from rigray.models.model import Meter
 from tests.models.helpers import TOOLS, failure_of, model_calls, one_turn
+from tests.models.real import chat_model, embedding_model
 from tests.models.test_requirement_splitter import FILE
 from tests.models.test_router import DESKS, routing
-from tests.support import cli, need_service
-
-
-def settings_from(variable):
-    need_service(url := os.environ.get(variable), f"a real model at {variable}")
-    return {"model": "smol", "base_url": url}
 
 
 @pytest.fixture
 def smol():
-    return settings_from("RIGRAY_TEST_CHAT_URL") | {"params": {"temperature": 0}}
+    return chat_model()
 
 
 def asking(settings, **keys):
@@ -56,13 +52,13 @@ def test_its_limits_are_named(smol, local):
 
 def test_embeddings_route_by_meaning(local):
     examples = {"billing": ["I want a refund for my invoice"], "tech": ["The app crashes when I log in"]}
-    models = {"vectors": settings_from("RIGRAY_TEST_EMBEDDINGS_URL")}
+    models = {"vectors": embedding_model()}
     app = local(routing(models, routes=DESKS, default="c", examples=examples, embedding="vectors"))
     assert app.map(["Give me my money back", "Your software freezes at sign-in", "Giraffes are tall"]) == list("abc")
 
 
-def test_the_requirement_splitter_runs(smol):
-    environment = os.environ | {"RIGRAY_MODEL": smol["model"], "OPENAI_BASE_URL": smol["base_url"]}
-    done = cli("run", FILE, "--input", '{"requirement": "Users can reset their password."}', env=environment)
-    assert done.returncode == 0, done.stderr
-    assert json.loads(done.stdout)[:3] in ("## ", "")  # it may write no story at all
+def test_the_requirement_splitter_runs(smol, capsys):
+    Path("t.yaml").write_text(f"{FILE.read_text('utf-8')}\nmodels: {json.dumps({'default': smol})}\n", "utf-8")
+    given = {"requirement": "Show the date. Acceptance criteria: the date is shown."}
+    assert main(["run", "t.yaml", "--host", "local", "--input", json.dumps(given)]) == 0
+    assert json.loads(capsys.readouterr().out).startswith("## ")

@@ -35,6 +35,11 @@ def test_labels_match_text_numbers_booleans_and_null(local):
     assert "".join(app.map(["Yes", " yes\n", 2, 2.0, "2", True, "true", None, False, "02", [2], ""])) == "aabbbccdeeee"
 
 
+def test_a_label_is_found_in_the_marks_that_a_model_puts_around_it(local):
+    app = local(routing(routes={"billing": "a", "net": "b", "etc.": "c"}, default="e"))
+    assert "".join(app.map(["Billing.\n", '"billing"', "**Billing**.", ".net", "etc.", "not billing"])) == "aaaece"
+
+
 def test_the_first_comparison_that_holds_is_taken_also_after_a_reordering(local):
     routes = {"> 100": "a", ">= 0.1 and < 20": "b", "> 10": "c", "0": "d"}
     app = local(routing(routes=routes, default="e"))

@@ -35,6 +35,11 @@ def charge(amount):
 """
 
 
+def take_terminal():
+    fcntl.ioctl(0, termios.TIOCSCTTY)
+    signal.signal(signal.SIGINT, signal.SIG_DFL)  # a suite that was started in the background ignores it
+
+
 class Command:
     """`rigray run t.yaml`, with its input and errors on a pseudo-terminal or, without one, its errors on a pipe."""
 
@@ -46,7 +51,7 @@ class Command:
             stdout=subprocess.PIPE,
             stderr=theirs,
             start_new_session=True,
-            preexec_fn=(lambda: fcntl.ioctl(0, termios.TIOCSCTTY)) if terminal else None,
+            preexec_fn=take_terminal if terminal else None,
         )
         os.close(theirs)
         self.screen, self._seen = "", 0

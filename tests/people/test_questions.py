@@ -200,3 +200,35 @@ def test_cancelling_withdraws_the_question(local):
     wait_until(lambda: not app.pending())
     with pytest.raises(rigray.NotFound):
         app.answer(asked[0].id, True)
+
+
+@pytest.mark.parametrize(
+    ("condition", "is_approval"),
+    [
+        ("output", True),
+        ("not (output)", True),
+        ("input > 5 and nodes.approve.output", True),
+        ('output == "yes"', False),
+        ("output.ok", False),
+        ('"yes" in output', False),
+    ],
+)
+def test_an_answer_that_an_edge_takes_as_true_or_false_has_to_be_one(local, condition, is_approval):
+    graph = human().add_node("pay", type="template", template="Paid.").add_edge("approve", "pay", condition=condition)
+    app = local(graph)
+    app.submit(9)
+    [question] = questions(app, 1)
+    assert question.schema == ({"type": "boolean"} if is_approval else None)
+
+
+def test_an_answer_comes_as_the_type_that_was_asked_for(local):
+    class Verdict(pydantic.BaseModel):
+        note: str
+
+    async def review(value, ctx):
+        return (await ctx.ask("Well?", Verdict)).note
+
+    app = local(rigray.TopologyGraph("desk").add_node("review", review))
+    run = app.submit()
+    app.answer(questions(app, 1)[0].id, {"note": "fine"})
+    assert run.result() == "fine"

@@ -51,7 +51,8 @@ class _Handler(BaseHTTPRequestHandler):
     def answer(self):
         server, body = self.server, self.rfile.read(int(self.headers.get("content-length", 0)))
         headers = {name.lower(): text for name, text in self.headers.items()}
-        server.seen.append(Seen(self.command, self.path, headers, json.loads(body) if body else None))
+        data = json.loads(body) if "json" in headers.get("content-type", "") else body or None
+        server.seen.append(Seen(self.command, self.path, headers, data))
         reply = server.replies.pop(0) if len(server.replies) > 1 else server.replies[0]
         if reply in (HANG_UP, DRIP, FLOOD):
             self.close_connection = True

@@ -47,6 +47,16 @@ def test_text_stays_text_in_a_url_a_query_a_header_and_a_body(local, web):
     assert (seen.headers["x-note"].encode("latin-1").decode(), seen.body) == (AWKWARD, AWKWARD)
 
 
+def test_a_body_is_written_as_its_header_says(local, web):
+    form, text = ({"Content-Type": kind} for kind in ("application/x-www-form-urlencoded", "text/plain"))
+    local(as_tool(web.url, method="POST", headers=form)).run({"to": AWKWARD, "tag": [1, 2], "note": None})
+    assert parse_qs(web.seen[0].body.decode()) == {"to": [AWKWARD], "tag": ["1", "2"]}
+    app = local(as_node(web.url, method="POST", headers=text, body="{{ value }}"))
+    app.run(AWKWARD)
+    assert web.seen[1].body == AWKWARD.encode()
+    assert (failure(app, {"a": 1}).code, len(web.seen)) == ("http_bad_arguments", 2)
+
+
 def test_text_that_cannot_stay_text_is_refused_before_anything_is_sent(local, web):
     app = local(as_node(web.url + "/items/{{ value.id }}", method="DELETE", headers={"x-note": "{{ value.note }}"}))
     for id, note in [("..", ""), (".", ""), ("", ""), (None, ""), ("1", "a\r\nx-admin: yes")]:

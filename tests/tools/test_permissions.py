@@ -108,3 +108,13 @@ def test_a_shadow_makes_no_call_that_has_an_effect(local, tally, effect):
     tally.open()
     app.run(None)
     assert wait_until(tally.marks) == ["call_refused"]
+
+
+def test_a_function_stands_for_its_tool(local):
+    def double(n: int) -> int:
+        return 2 * n
+
+    async def step(n, ctx):
+        return await ctx.tool(double, n=n)
+
+    assert local(rigray.TopologyGraph("t").add_node("step", step, tools=[double])).run(2) == 4

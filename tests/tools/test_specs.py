@@ -75,3 +75,25 @@ def test_a_tool_node_cannot_name_a_group():
 )
 def test_closing_a_schema_refuses_only_what_it_does_not_name(schema, fits):
     assert (SchemaCheck(closed(schema)).problem({"a": 1, "b": 2}) is None) == fits
+
+
+def test_a_tool_nodes_edges_are_checked_against_its_contract():
+    def stock(product: str) -> int:
+        return 3
+
+    def shout(text: str) -> str:
+        return text.upper()
+
+    def joined(schema, **keys):
+        graph = rigray.TopologyGraph("t").add_node("ask", type="human", response_schema=schema)
+        return graph.add_node("use", type="tool", tool=stock, **keys).add_edge("ask", "use")
+
+    for fitting in (joined({"product": "string"}), joined("string", input={"product": "{{ value }}"}), joined("null")):
+        fitting.validate()
+    for graph, reason in [
+        (joined("string"), "it is a string, not a dict"),
+        (joined({"name": "string"}), 'it has no field "product"'),
+        (joined({"product": "string"}).add_node("shout", shout).add_edge("use", "shout"), "an integer, not a string"),
+    ]:
+        with pytest.raises(rigray.InvalidTopology, match=reason):
+            graph.validate()
