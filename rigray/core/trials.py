@@ -120,7 +120,7 @@ class Trials:
             self._sides.setdefault(step.run.header.root or step.run.id, {})[trial.candidate.salt] = is_member_run
 
     def note_ends(self, runs: Iterable[Run]) -> None:
-        """Count how runs have ended, since a canary's output may fail only a later node. Parking counts as well done."""
+        """Count how runs have ended, since a canary's output may fail only a later node. Parking counts as success."""
         for run in runs if self._sides else ():
             sides = {} if run.status == "running" else self._sides.pop(run.id, {})
             for salt, is_other in sides.items():

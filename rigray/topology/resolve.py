@@ -133,7 +133,7 @@ class _Resolver:
             if edge.condition is not None:
                 conditions.setdefault(edge.source, []).append(edge.condition)
         for id, node in resolved.nodes.items():
-            is_inner = id in spokes or self._resolution.depth > 0
+            is_inner = id in spokes or bool(self._resolution.included)
             for version in node.versions():
                 version.spec = version.spec.placed(is_inner=is_inner, conditions=conditions.get(id, []))
 
