@@ -39,6 +39,9 @@ class Commands:
 
 Fetch = tuple[str, Literal["cancel", "reopen"]]
 """A request to load a child run that is not in memory, and to do this to it."""
+Owner = tuple[str, str | None]
+"""The run that a timer is for, and its step, if it is for one."""
+_FEW_TIMERS = 256
 
 
 class Board:
@@ -49,16 +52,27 @@ class Board:
         self.catalog = Catalog(self.pools)
         self.out = Commands()
         self.fetches: list[Fetch] = []
-        self._timers: list[tuple[float, int, Callable[..., None], tuple[Any, ...]]] = []
+        self._timers: list[tuple[float, int, Callable[..., None], tuple[Any, ...], Owner | None]] = []
+        self._sweep_at = _FEW_TIMERS
         self._order = itertools.count()
 
-    def at(self, due: float, action: Callable[..., None], *arguments: Any) -> None:
-        """Set a timer. It cannot be cancelled, so its action checks that it is still wanted."""
-        heapq.heappush(self._timers, (due, next(self._order), action, arguments))
+    def at(self, due: float, action: Callable[..., None], *arguments: Any, owner: Owner | None = None) -> None:
+        """Set a timer. It cannot be cancelled, so its action checks that it is still wanted.
+
+        It may be dropped once its `owner` has left memory, so it has to be set again when that is loaded.
+        """
+        if len(self._timers) >= self._sweep_at:
+            self._timers = [timer for timer in self._timers if timer[4] is None or self._is_here(*timer[4])]
+            heapq.heapify(self._timers)
+            self._sweep_at = max(2 * len(self._timers), _FEW_TIMERS)
+        heapq.heappush(self._timers, (due, next(self._order), action, arguments, owner))
+
+    def _is_here(self, run_id: str, step: str | None) -> bool:
+        return run_id in self.runs and (step is None or step in self.runs[run_id].steps)
 
     def fire_timers(self) -> None:
         while self._timers and self._timers[0][0] <= self.now:
-            _, _, action, arguments = heapq.heappop(self._timers)
+            _, _, action, arguments, _ = heapq.heappop(self._timers)
             action(*arguments)
 
     def next_timer(self) -> float:

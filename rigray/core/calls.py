@@ -244,7 +244,8 @@ class Calls:
 
     def watch_deadline(self, step: Step, call: Called) -> None:
         if (deadline := question_deadline(call)) is not None:
-            self._board.at(deadline, self._deadline_passed, step.run.id, step.key, call.call, deadline)
+            place = (step.run.id, step.key)
+            self._board.at(deadline, self._deadline_passed, *place, call.call, deadline, owner=place)
 
     def _deadline_passed(self, run_id: str, step_key: str, key: str, deadline: float) -> None:
         run = self._board.runs.get(run_id)

@@ -153,7 +153,7 @@ class Engine(Board):
         if budget := tighter(budget, header.budget) if header.budget else budget:
             run.account = Account(run, budget)
             if run.account.deadline is not None:
-                self.at(run.account.deadline, self._out_of_time, run.id, budget["time"])
+                self.at(run.account.deadline, self._out_of_time, run.id, budget["time"], owner=(run.id, None))
         return run
 
     def _out_of_time(self, run_id: str, limit_s: float) -> None:

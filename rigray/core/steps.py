@@ -106,7 +106,8 @@ class Steps:
         step.queued = board.now
         board.pools.request(step, first=first)
         if (timeout_s := lane.pool.limits.queue_timeout_s) is not None:
-            board.at(board.now + timeout_s, self._queued_too_long, step.run.id, step.key, board.now, timeout_s)
+            place = (step.run.id, step.key)
+            board.at(board.now + timeout_s, self._queued_too_long, *place, board.now, timeout_s, owner=place)
         if lane.lock is not None and not step.run.rehearsal:
             try:
                 step.lock = self.lock_name(step)
@@ -219,14 +220,16 @@ class Steps:
         run, version, catalog = step.run, step.lane.version, self._board.catalog
         lost = failure.code == "actor_died" and failure.step == step.key
         candidate = step.node.candidate
+        stable = catalog.resolve(run.revision, step.node.version)  # after a rollback, this may be the canary itself
+        is_canary = candidate is not None and candidate.version == version.id != stable.id
         if failure.code in _NEVER_ABSORBED:
             self._remove(step, settle=False)
             self.fail_run(run, failure)
         elif run.rehearsal:
             self._remove(step)
-        elif candidate and candidate.version == version.id and not recovery.began_once_call(step):
+        elif is_canary and not recovery.began_once_call(step):
             step.deaths = 0
-            self.requeue(step, fresh=True, lane=catalog.resolve(run.revision, step.node.version))
+            self.requeue(step, fresh=True, lane=stable)
         elif lost and step.deaths < MAX_DEATHS:
             self.requeue(step, fresh=False)
         elif not failure.final and not lost and step.failures < recovery.retries(version.retries, failure):
@@ -275,7 +278,7 @@ class Steps:
     def delay(self, step: Step) -> None:
         step.state = DELAYED
         step.run.may_park = True
-        self._board.at(step.due, self._delay_over, step.run.id, step.key)
+        self._board.at(step.due, self._delay_over, step.run.id, step.key, owner=(step.run.id, step.key))
 
     def _delay_over(self, run_id: str, key: str) -> None:
         run = self._board.runs.get(run_id)

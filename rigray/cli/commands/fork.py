@@ -9,7 +9,7 @@ import sys
 import rigray
 from rigray.cli.live import add_target_options, connect
 from rigray.cli.options import Commands, add_command, print_json
-from rigray.errors import BadInput
+from rigray.errors import BadInput, NotFound
 
 
 def register(commands: Commands) -> None:
@@ -52,7 +52,10 @@ def fork(arguments: argparse.Namespace) -> None:
             live = join_live(graph, address=arguments.address, **where)
             app = live or rigray.deploy(graph, host=arguments.host, address=arguments.address, **where)
         else:
-            app = live = connect(arguments)
+            try:
+                app = live = connect(arguments)
+            except NotFound as error:
+                raise NotFound(f"{error} To deploy a topology for the fork, give its --file.") from None
         with app:
             run = app.get_run(arguments.run).fork(arguments.nodes, latest=arguments.latest)
             print(f"run {run.id}, on revision {run.revision}, is a fork of {arguments.run}")
