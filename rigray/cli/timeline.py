@@ -13,11 +13,12 @@ from rigray.cli.terminal import printable
 from rigray.errors import NotFound
 
 if TYPE_CHECKING:
-    from rigray.journal.history import CallInfo, RunDetail, StepInfo
+    from rigray.journal.history import AttemptInfo, CallInfo, RunDetail, StepInfo
     from rigray.journal.reader import JournalReader
     from rigray.journal.waits import Waiting
 
 _MOST_WAITS = 20
+_SAME_MOMENT_S = 1e-5
 Row = tuple[object, ...]
 
 
@@ -84,18 +85,20 @@ def _spent(calls: list[CallInfo]) -> tuple[int, float]:
 def _rows(detail: RunDetail, children: dict[str, RunDetail], began: float, indent: str) -> Iterator[Row]:
     for step in detail.steps:
         yield _step_row(step, began, indent)
-        parts: list[tuple[float, list[Row]]] = []
+        tries = [attempt for attempt in step.attempts[:-1] if attempt.error]
         for call in step.calls:
-            child = children.get(call.target)
-            below = _rows(child, children, began, f"{indent}    ") if child else ()
-            parts.append((call.time, [_call_row(call, began, indent), *below]))
-        for attempt in step.attempts[:-1]:
-            if attempt.error:
-                times = show_duration(attempt.started - began), show_duration(attempt.elapsed_s)
-                row = (f"{indent}  try {attempt.number}", "failed", attempt.version, *times, "", "", "")
-                parts.append((attempt.started + attempt.elapsed_s, [(*row, one_line(attempt.error.message, 60))]))
-        for _, rows in sorted(parts, key=lambda part: part[0]):
-            yield from rows
+            while tries and tries[0].started + tries[0].elapsed_s < call.time + call.elapsed_s - _SAME_MOMENT_S:
+                yield _try_row(tries.pop(0), began, indent)
+            yield _call_row(call, began, indent)
+            if child := children.get(call.target):
+                yield from _rows(child, children, began, f"{indent}    ")
+        yield from (_try_row(attempt, began, indent) for attempt in tries)
+
+
+def _try_row(attempt: AttemptInfo, began: float, indent: str) -> Row:
+    times = show_duration(attempt.started - began), show_duration(attempt.elapsed_s)
+    message = one_line(attempt.error.message, 60) if attempt.error else ""
+    return f"{indent}  try {attempt.number}", "failed", attempt.version, *times, "", "", "", message
 
 
 def _step_row(step: StepInfo, began: float, indent: str) -> Row:

@@ -11,7 +11,7 @@ from rigray.errors import BadInput, Failure, suggest
 from rigray.journal.masking import run_masker, sensitive_fields
 from rigray.journal.reader import JournalReader, StoredRun
 from rigray.spec import changes
-from rigray.spec.messages import ONCE, SPOKE, Usage
+from rigray.spec.messages import MARKED, ONCE, SPOKE, Usage
 from rigray.spec.reports import HistoryEntry
 from rigray.spec.sensitive import Masker
 from rigray.spec.values import decode
@@ -268,7 +268,7 @@ class _Timeline:
             self.steps.setdefault(key, StepInfo(key, record.target, "running", record.version, call.input))
 
     def _returned(self, record: r.Returned) -> None:
-        if record.kind == ONCE and not record.call:
+        if record.kind == MARKED or (record.kind == ONCE and not record.call):
             return
         call = self._open_calls.pop((record.step, record.call), None)
         if call is None:

@@ -125,3 +125,6 @@ def account(span: Span, kind: str, usage: Usage | None, detail: Any) -> None:
     if kind == MODEL and isinstance(detail, dict):
         answered = {"gen_ai.response.model": detail.get("model"), "rigray.requests": detail.get("requests")}
         span.set_attributes(_present(answered))
+    elif kind == MODEL:  # only a chat has a detail
+        span.update_name("embeddings")
+        span.set_attribute("gen_ai.operation.name", "embeddings")

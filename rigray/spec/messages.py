@@ -16,6 +16,7 @@ BUDGET = "budget"  # asks what is left of it
 MODEL, TOOL = "model", "tool"
 STUCK = "stuck"  # a note that a step has left a blocked thread behind
 REFUSAL = "refusal"  # a note that the scheduler refused a call
+MARKED = "marked"  # a note that holds sensitive values, so that they are masked from then on
 INTERRUPTED = "interrupted"  # a note that an attempt was stopped in the middle of a tool call, which has not failed
 STOPPED = Failure("stopped", "the attempt was stopped")
 

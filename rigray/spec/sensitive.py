@@ -31,6 +31,8 @@ class Masker:
     def learn(self, fields: Collection[str], data: Any) -> None:
         """Remember what `data` holds in fields of these names, at any depth."""
         for text in _values(data, fields, inside=False) if fields else ():
+            if text in self._texts:
+                continue
             escaped = (json.dumps(text)[1:-1], json.dumps(text, ensure_ascii=False)[1:-1], repr(text)[1:-1])
             self._texts.update((text, quote(text, safe=""), *escaped))
             self._pattern = None

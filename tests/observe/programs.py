@@ -28,11 +28,17 @@ def wrap(number: int) -> int:
         return number
 
 
+def crash_once(number: int, ctx: rigray.Context) -> int:
+    if ctx.attempt == 1:
+        os._exit(1)
+    return wrap(number)
+
+
 def across_actors():
     from rigray.observe import export
 
     export.set_up()
-    peer = rigray.TopologyGraph.chain("peer", wrap, exports={})
+    peer = rigray.TopologyGraph.chain("peer", crash_once, exports={})
     with ScriptedServer(REPLY) as server, rigray.deploy(peer):
         graph = shop(server)
         graph.add_node("ask", type="topology", deployment="peer")
@@ -106,7 +112,7 @@ def imported():
 
 
 @rigray.tool(effect="none", sensitive=["contact"])
-def mail(contact: str) -> str:
+def mail(contact: str, draft: int) -> str:
     """Write to a customer."""
     print("mailing", contact, os.environ["SHOP_API_KEY"])
     raise ConnectionError(f"{contact} bounced for {os.environ['SHOP_API_KEY']}")
@@ -119,7 +125,8 @@ def complain(text: str):
 
 def with_secrets():
     os.environ["SHOP_API_KEY"] = KEY
-    answers = [Fault(503, f"bad key {KEY}"), *[Call("mail", {"contact": CONTACT})] * 3, Call(CONTACT, {})]
+    mails = [Call("mail", {"contact": CONTACT, "draft": draft}) for draft in range(3)]
+    answers = [Fault(503, f"bad key {KEY}"), mails, Call(CONTACT, {})]
     with ScriptedServer(*answers, default=f"I could not reach {CONTACT}") as server:
         model = server.model(api_key="${SHOP_API_KEY}")
         graph = rigray.TopologyGraph("mail", models={"default": model}, tools=[mail])

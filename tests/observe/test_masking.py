@@ -89,3 +89,18 @@ def test_a_shadows_differences_and_last_error_are_masked(local):
     wait_until(lambda: rollout.report().differences)
     assert rollout.report().candidate.last_error == "ValueError: mail to [redacted] bounced"
     assert CONTACT[:6] not in shown(rollout.report())
+
+
+def test_a_value_is_masked_while_its_call_waits_for_approval(local):
+    @rigray.tool(approval=True, sensitive=["contact"])
+    def mail(contact: str) -> None:
+        """Write to a customer."""
+
+    async def write(text: str, ctx: rigray.Context):
+        await ctx.tool("mail", contact=text.split()[-1])
+
+    app = local(rigray.TopologyGraph("mail", tools=[mail]).add_node("write", write, tools=["mail"]))
+    run = app.submit(f"Write to {CONTACT}")
+    wait_until(app.pending)
+    assert run.detail().input == "Write to [redacted]"
+    assert [call.kind for call in run.steps()[0].calls] == ["ask"]

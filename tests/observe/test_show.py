@@ -36,7 +36,6 @@ def test_the_timeline_has_tries_calls_transitions_tokens_and_cost(local, show):
         run = local(rigray.TopologyGraph("shop").add_node("desk", inner)).submit("Any tea?")
         run.result()
     text = show(run)
-    print(text)
     order = ["desk", "child", "clerk +succeeded", "try 1 +failed", "model default +ok.* 15 +0.020000 +calls stock"]
     order += ["tool stock +ok", 'model default +ok.* 25 +0.030000 +"3"', "used: 40 tokens, cost 0.050000"]
     assert re.search(".*".join(order), text, re.S)
@@ -83,6 +82,5 @@ def test_a_retry_a_child_a_question_and_a_session_are_shown_even_with_the_deploy
     assert (sorted(waits(app, first)), waits(app, second)) == (["child", "question", "retry"], ["session"])
     app.shutdown()
     text = show(first)
-    print(text)
     assert all(words in text for words in ("its try number 2", "the child run", 'from node "inner.ask": Go \\x1b'))
     assert "earlier runs of its session" in show(second)

@@ -24,8 +24,8 @@ def test_one_trace_crosses_actors_a_model_a_tool_and_a_federated_call(collector)
         "caller > run shop > step ask",
         call,
         f"{call} > run peer",
-        f"{call} > run peer > step wrap",
-        f"{call} > run peer > step wrap > own work",
+        *[f"{call} > run peer > step crash_once"] * 2,
+        f"{call} > run peer > step crash_once > own work",
         "caller > run shop > step count",
         "caller > run shop > step count > execute_tool stock",
         "caller > run shop > step read",
@@ -38,6 +38,7 @@ def test_one_trace_crosses_actors_a_model_a_tool_and_a_federated_call(collector)
     assert chat.attributes["rigray.cost"] == pytest.approx(COST)
     assert collector.one("execute_tool stock").attributes["gen_ai.tool.name"] == "stock"
     assert step.start < chat.start < chat.end < step.end
+    assert [span.attributes["error.type"] for span in collector.spans if span.failed] == ["actor_died"]
     assert b"private" not in b"".join(collector.bodies)
 
     shown = json.loads(cli("show", trace, "--json").stdout)
