@@ -2,12 +2,16 @@
 
 import contextlib
 import os
+import signal
 
 import pytest
 
 import rigray
 from tests.postgres_server import postgres, store  # noqa: F401
 from tests.support import Tally
+
+# A suite that was started in the background ignores Ctrl-C, and so would the commands that it starts.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(autouse=True)

@@ -54,6 +54,8 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         if inspect.isclass(obj) and reduced is not NotImplemented:
             tracking_ids = [part for part in reduced[1] if isinstance(part, str) and len(part) == 32 and part.isalnum()]
             self.accidents.update([str(id(obj)), *tracking_ids])
+            if getattr(obj, "__pydantic_complete__", False):  # else it takes along every variable around its definition
+                reduced[2][0]["__pydantic_parent_namespace__"] = None
         return reduced
 
 

@@ -2,6 +2,7 @@
 
 import dataclasses
 import datetime
+import threading
 
 import pydantic
 import pytest
@@ -11,6 +12,8 @@ from rigray import TopologyGraph
 
 
 def test_annotated_types_are_converted_on_both_sides(deploy):
+    unrelated = threading.Lock()  # noqa: F841  which cannot be pickled, and which pydantic notes
+
     class Order(pydantic.BaseModel):
         item: str
         due: datetime.date
