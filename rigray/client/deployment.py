@@ -9,7 +9,7 @@ from typing import Any, Self
 
 from rigray.client.batches import WINDOW, run_all
 from rigray.client.connection import Connection
-from rigray.client.editing import Editing
+from rigray.client.editing import Editing, change_by_us
 from rigray.client.events import EventOperations
 from rigray.client.observing import Observing
 from rigray.client.runs import Run, output_of
@@ -126,13 +126,17 @@ class Deployment(Editing, Serving, EventOperations, Observing, Tables):
     def answer(self, question_id: str, value: Any) -> None:
         """Answer a question, or supply the result of a call whose outcome was unknown. A second answer is refused."""
         try:
-            self._connection.request("answer", None, question_id=question_id, value=to_value(value, "answer"))
+            self._settle(question_id, to_value(value, "answer"))
         except Unstorable as error:
             raise BadInput(str(error)) from None
 
     def retry(self, question_id: str) -> None:
         """Order another try: of a call whose outcome was unknown, or of code that could not be loaded."""
-        self._connection.request("answer", None, question_id=question_id, value=None)
+        self._settle(question_id, None)
+
+    def _settle(self, question_id: str, value: bytes | None) -> None:
+        by = change_by_us("answer").author
+        self._connection.request("answer", None, question_id=question_id, value=value, by=by)
 
     def status(self) -> Status:
         """Return the load, errors, latency and actors of each node and version."""

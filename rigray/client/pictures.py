@@ -3,17 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from rigray.journal.history import RunDetail, StepInfo
 from rigray.spec.reports import NodeStatus, Status
 from rigray.spec.revision import START, Revision
+from rigray.topology.diagram import diagram_of
+from rigray.topology.svg import Mark, to_svg
 
-if TYPE_CHECKING:
-    from rigray.topology.diagram import Diagram
-    from rigray.topology.svg import Mark
-
-_WORST_FIRST = ("failed", "waiting", "running", "stopped", "substituted", "succeeded", "skipped")
+_WORST_FIRST = ("failed", "waiting", "running", "stopped", "substituted", "succeeded", "reused", "skipped")
 _TROUBLE = 0.05
 """The share of failed attempts from which a node is drawn as failing."""
 
@@ -27,14 +25,10 @@ def duration(seconds: float | None) -> str:
 
 def live_svg(revision: Revision, status: Status) -> str:
     """Draw each node with its pool, queue, errors and canary."""
-    from rigray.topology.svg import to_svg
-
-    return to_svg(_diagram(revision.document), {name: _load(node) for name, node in status.nodes.items()})
+    return to_svg(diagram_of(revision.document), {name: _load(node) for name, node in status.nodes.items()})
 
 
 def _load(node: NodeStatus) -> Mark:
-    from rigray.topology.svg import Mark
-
     versions = [version for version in node.versions if version.role in ("stable", "canary")]
     failing = sum(v.errors for v in versions) / max(sum(v.steps for v in versions), 1)
     is_broken = any(version.problem for version in versions)
@@ -59,8 +53,6 @@ def _load(node: NodeStatus) -> Mark:
 
 def run_svg(revision: Revision, detail: RunDetail) -> str:
     """Draw what each node did in a run, and the edges that it took."""
-    from rigray.topology.svg import to_svg
-
     by_node: dict[str, list[StepInfo]] = {}
     for step in detail.steps:
         by_node.setdefault(step.node, []).append(step)
@@ -72,12 +64,10 @@ def run_svg(revision: Revision, detail: RunDetail) -> str:
     ran = {node for node, mark in marks.items() if mark.state != "skipped"}
     taken = {*detail.taken, *((START, node) for node in ran)}
     taken |= {(step.node, call.target) for step in detail.steps for call in step.calls if call.kind == "spoke"}
-    return to_svg(_diagram(document), marks, taken)
+    return to_svg(diagram_of(document), marks, taken)
 
 
 def _outcome(steps: list[StepInfo]) -> Mark:
-    from rigray.topology.svg import Mark
-
     state = min((step.status for step in steps), key=_WORST_FIRST.index)
     attempts = [attempt for step in steps for attempt in step.attempts]
     ran = sum(step.status != "skipped" for step in steps)
@@ -91,10 +81,3 @@ def _included(document: dict[str, Any]) -> Iterator[dict[str, Any]]:
         if keys.get("type") == "topology" and "graph" in keys:
             yield keys["graph"]
             yield from _included(keys["graph"])
-
-
-def _diagram(document: dict[str, Any]) -> Diagram:
-    from rigray.topology.diagram import diagram_of
-    from rigray.topology.documents import from_document
-
-    return diagram_of(from_document(document))

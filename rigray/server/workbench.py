@@ -11,6 +11,7 @@ import msgspec
 from rigray.client import pictures
 from rigray.client.deployment import Question
 from rigray.core import records
+from rigray.journal.history import RunInfo
 from rigray.journal.search import RunPage
 from rigray.server import observing, operations, runs
 from rigray.server.routes import Call, Name, Note, route
@@ -33,7 +34,8 @@ async def search_runs(
 
     With `root`, list that run's child runs. While the answer has a `cursor`, pass it on for older runs.
     """
-    found, give_up = [], time.monotonic() + _SEARCH_PATIENCE_S
+    found: list[RunInfo] = []
+    give_up = time.monotonic() + _SEARCH_PATIENCE_S
     while True:  # between these requests, the scheduler does its other work
         page = await call.ask(
             "search_runs", RunPage, text=text, status=status, root=root, limit=limit - len(found), cursor=cursor

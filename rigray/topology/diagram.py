@@ -5,12 +5,11 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from rigray.spec.revision import END, START
 
-if TYPE_CHECKING:
-    from rigray.topology.graph import TopologyGraph
+_Nodes = dict[str, dict[str, Any]]
 
 
 @dataclass(frozen=True)
@@ -40,13 +39,16 @@ class Diagram:
     arrows: tuple[Arrow, ...]
 
 
-def diagram_of(graph: TopologyGraph) -> Diagram:
-    """Describe a graph as it stands. It need not be valid: a half-built one is worth seeing too."""
-    arrows = (*_flows(graph), *(Arrow(*pair, "call") for pair in graph.calls), *_rescues(graph))
-    captions = {id: _caption(keys) for id, keys in graph.nodes.items()}
+def diagram_of(document: dict[str, Any]) -> Diagram:
+    """Describe a topology's document. It need not be valid: a half-built graph is worth seeing too."""
+    nodes = {keys["id"]: keys for keys in document["nodes"]}
+    edges = {(keys["from"], keys["to"]): keys for keys in document["edges"] if "to" in keys}
+    calls = [Arrow(keys["from"], target, "call") for keys in document["edges"] for target in keys.get("calls", ())]
+    arrows = (*_flows(nodes, edges), *calls, *_rescues(nodes))
+    captions = {id: _caption(keys) for id, keys in nodes.items()}
     for id in (id for arrow in arrows for id in (arrow.source, arrow.target)):
         captions.setdefault(id, "" if id in (START, END) else "not defined")
-    return Diagram(graph.id, tuple(Box(*each) for each in captions.items()), arrows)
+    return Diagram(str(document.get("id", "")), tuple(Box(*each) for each in captions.items()), arrows)
 
 
 def _caption(keys: dict[str, Any]) -> str:
@@ -55,23 +57,26 @@ def _caption(keys: dict[str, Any]) -> str:
     return " · ".join(part for part in parts if isinstance(part, str))
 
 
-def _flows(graph: TopologyGraph) -> Iterator[Arrow]:
+def _flows(nodes: _Nodes, edges: dict[tuple[str, str], dict[str, Any]]) -> Iterator[Arrow]:
     routes: dict[tuple[str, str], list[str]] = {}
-    for id, keys in graph.nodes.items():
+    for id, keys in nodes.items():
         if isinstance(keys.get("routes"), dict):
             for label, target in [*keys["routes"].items(), ("default", keys.get("default"))]:
                 if target is not None:
                     routes.setdefault((id, str(target)), []).append(str(label))
-    edges = graph.edges
     for pair in {**routes, **edges}:
         keys = edges.get(pair, {})
         loops = keys.get("max_loops")
-        parts = [", ".join(routes.get(pair, ())), str(keys.get("condition", "")), f"up to {loops}×" if loops else ""]
+        parts = [
+            ", ".join(routes.get(pair, ())),
+            str(keys.get("condition", "")),
+            f"up\xa0to\xa0{loops}×" if loops else "",
+        ]
         yield Arrow(*pair, "loop" if loops else "flow", " · ".join(filter(None, parts)))
 
 
-def _rescues(graph: TopologyGraph) -> Iterator[Arrow]:
-    for id, keys in graph.nodes.items():
+def _rescues(nodes: _Nodes) -> Iterator[Arrow]:
+    for id, keys in nodes.items():
         if isinstance(fallback := keys.get("fallback"), dict) and fallback.get("node"):
             yield Arrow(id, str(fallback["node"]), "rescue", "fallback")
         if keys.get("compensate"):

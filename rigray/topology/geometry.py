@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import itertools
+import re
 import unicodedata
 from dataclasses import dataclass
 
@@ -72,10 +73,10 @@ def _fitting(text: str, size: float, width: float) -> int:
 
 def _wrap(text: str) -> tuple[str, ...]:
     lines: list[str] = []
-    text = " ".join(text.split())
+    text = re.sub(r"\s+", " ", text, flags=re.ASCII).strip()
     while len(lines) < _MAX_LABEL_LINES - 1 and (fits := _fitting(text, SMALL_SIZE, _MAX_LABEL)) < len(text):
         end = space if (space := text.rfind(" ", 0, fits + 1)) > fits // 3 else fits
-        lines.append(text[:end])
+        lines.append(text[:end].removesuffix(" ·"))
         text = text[end:].lstrip()
     return (*lines, clip(text, SMALL_SIZE, _MAX_LABEL)) if text else ()
 

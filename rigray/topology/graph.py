@@ -12,7 +12,7 @@ import networkx as nx
 
 from rigray.errors import InvalidTopology, NotFound, suggest
 from rigray.spec.revision import END, START, Bundle
-from rigray.topology import edits
+from rigray.topology import diagram, edits
 from rigray.topology.problems import KeyPath, Place, snake
 
 FLOW, CALL = "flow", "call"
@@ -90,7 +90,7 @@ class TopologyGraph:
         return self
 
     def add_call(self, source: str | Iterable[str], target: str | Iterable[str]) -> Self:
-        """Let `source` call `target`, with `await ctx.call(target, value)` or as an agent's tool. Each may be a list."""
+        """Let `source` call `target`, with `await ctx.call(target, value)` or as an agent's tool. Lists work too."""
         for one, other in _pairs(source, target):
             self._graph.add_edge(one, other, CALL)
         return self
@@ -213,16 +213,18 @@ class TopologyGraph:
 
     def to_svg(self) -> str:
         """Draw the topology. It need not be valid yet."""
-        from rigray.topology.diagram import diagram_of
         from rigray.topology.svg import to_svg
 
-        return to_svg(diagram_of(self))
+        return to_svg(self._diagram())
 
     def to_mermaid(self) -> str:
         """Write the topology as a Mermaid flowchart."""
-        from rigray.topology.diagram import diagram_of, to_mermaid
+        return diagram.to_mermaid(self._diagram())
 
-        return to_mermaid(diagram_of(self))
+    def _diagram(self) -> diagram.Diagram:
+        from rigray.topology.documents import to_document
+
+        return diagram.diagram_of(to_document(self.settings, self.nodes, self.edges, self.calls))
 
     def _repr_svg_(self) -> str:
         return self.to_svg()

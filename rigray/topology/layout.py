@@ -7,14 +7,13 @@ that every edge has a slot of its own in an odd one, where its label fits withou
 from __future__ import annotations
 
 import bisect
+import graphlib
 import itertools
 import math
 import random
 import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-
-import networkx as nx
 
 _NODE_GAP, _EDGE_GAP, _LAYER_GAP = 28.0, 12.0, 20.0
 _STARTS, _SWEEPS = 24, 6
@@ -62,20 +61,29 @@ def lay_out(nodes: Sequence[Slot], links: Sequence[Link]) -> tuple[float, float]
 
 
 def _rank(nodes: Sequence[Slot], links: Sequence[Link]) -> None:
-    graph: nx.DiGraph[Slot] = nx.DiGraph()
-    graph.add_nodes_from(nodes)
+    """Give each node its layer. This does without networkx, whose import would hold up a server's first picture."""
+    before: dict[Slot, list[Slot]] = {node: [] for node in nodes}
+    after: dict[Slot, list[Slot]] = {node: [] for node in nodes}
     for link in sorted(links, key=lambda link: link.is_reversed):
         upper, lower = (link.target, link.source) if link.is_reversed else (link.source, link.target)
         if upper is not lower:
-            if graph.in_degree(upper) and nx.has_path(graph, lower, upper):
+            if _leads(after, lower, upper):
                 link.is_reversed, upper, lower = not link.is_reversed, lower, upper
-            graph.add_edge(upper, lower)
-    order = list(nx.topological_sort(graph))
+            before[lower].append(upper)
+            after[upper].append(lower)
+    order = list(graphlib.TopologicalSorter(before).static_order())
     for node in order:
-        node.layer = max((before.layer + 2 for before in graph.pred[node]), default=0)
+        node.layer = max((other.layer + 2 for other in before[node]), default=0)
     for node in reversed(order):  # moving such a node down shortens more edges than it lengthens
-        if graph.out_degree(node) > graph.in_degree(node):
-            node.layer = min(after.layer for after in graph.succ[node]) - 2
+        if len(after[node]) > len(before[node]):
+            node.layer = min(other.layer for other in after[node]) - 2
+
+
+def _leads(after: dict[Slot, list[Slot]], start: Slot, goal: Slot) -> bool:
+    seen, edge = {start}, {start}
+    while edge and goal not in seen:
+        seen |= (edge := {other for node in edge for other in after[node]} - seen)
+    return goal in seen
 
 
 def _thread(link: Link) -> None:

@@ -128,11 +128,13 @@ def _box(box: Box, r: g.Rectangle, mark: Mark) -> str:
     colour, tint = _COLOURS.get(mark.state, (_MUTED, _PAPER))
     outline = colour if mark.state in _COLOURS else "#b9c1cf"
     left, room = r.x + g.PADDING, r.width - 2 * g.PADDING
+    badge_width = g.text_width(mark.badge, 10) + 10 if mark.badge else 0
+    caption = g.clip(r.lines[1], g.SMALL_SIZE, room + 6 - badge_width)
     parts = [
         _tag("title", _text("\n".join(filter(None, (box.id, box.caption, mark.note))))),
         _tag("rect", class_="body", x=r.x, y=r.y, width=r.width, height=r.height, rx=9, fill=tint, stroke=outline),
         _tag("text", _text(r.lines[0]), x=left, y=r.y + 22, fill=_INK, font_size=g.TITLE_SIZE, font_weight=600),
-        _tag("text", _text(r.lines[1]), class_="caption", x=left, y=r.y + 38, fill=_MUTED),
+        _tag("text", _text(caption), class_="caption", x=left, y=r.y + 38, fill=_MUTED),
     ]
     if mark.note:
         note = g.clip(mark.note, g.SMALL_SIZE, room + g.PADDING)
@@ -142,9 +144,8 @@ def _box(box: Box, r: g.Rectangle, mark: Mark) -> str:
             _tag("rect", class_="pool", x=left, y=r.y + 61, width=room * min(mark.fill, 1), height=3, fill=colour)
         )
     if mark.badge:
-        width = g.text_width(mark.badge, 10) + 10
-        x = r.x + r.width - width + 10
-        pill = _tag("rect", x=x, y=r.y - 8, width=width, height=17, rx=8.5, fill=_ACCENT)
-        text = _tag("text", _text(mark.badge), x=x + width / 2, y=r.y + 4, fill=_PAPER, font_size=10, font_weight=600)
-        parts.append(_tag("g", pill, text, class_="badge", text_anchor="middle"))
+        x = r.x + r.width - badge_width - 6
+        pill = _tag("rect", x=x, y=r.y + 26, width=badge_width, height=16, rx=8, fill=_ACCENT)
+        text = _tag("text", _text(mark.badge), x=x + badge_width / 2, y=r.y + 37.5, fill=_PAPER, font_size=10)
+        parts.append(_tag("g", pill, text, class_="badge", font_weight=600, text_anchor="middle"))
     return _tag("g", *parts, class_=f"node {mark.state}", opacity=mark.state == "skipped" and 0.55, data_node=box.id)

@@ -60,3 +60,8 @@ def test_serve_prints_a_link_that_signs_in_and_never_the_token():
 def test_the_wheel_holds_every_file_of_the_workbench():
     included = {Path(file.path) for file in WheelBuilder(str(ROOT)).recurse_included_files()}
     assert included >= {*(ROOT / "rigray/server/static").iterdir(), ROOT / "rigray/server/static/index.html"}
+
+
+def test_a_server_draws_without_importing_what_builds_graphs():
+    script = "import sys, rigray.client.pictures; print({'networkx', 'pydantic', 'yaml'} & set(sys.modules))"
+    assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "set()"

@@ -9,7 +9,6 @@ import pytest
 
 import rigray
 from rigray.cli.main import main
-from rigray.topology.diagram import diagram_of
 from rigray.topology.geometry import geometry_of
 from tests.support import ROOT
 
@@ -36,7 +35,7 @@ def tangle(seed):
 
 
 def shapes(graph):
-    return geometry_of(diagram_of(graph), has_notes=False)
+    return geometry_of(graph._diagram(), has_notes=False)
 
 
 def points_on(curve):
@@ -70,7 +69,7 @@ def crossings(graph):
 @pytest.mark.parametrize("seed", range(12))
 def test_nothing_covers_anything_and_each_arrow_joins_its_own_boxes(seed):
     graph = tangle(seed)
-    diagram, drawn = diagram_of(graph), shapes(graph)
+    diagram, drawn = graph._diagram(), shapes(graph)
     boxes = dict(zip(graph.nodes, drawn.boxes, strict=True))
     rectangles = [*drawn.boxes, *(curve.label for curve in drawn.curves if curve.label.lines)]
     assert not any(itertools.starmap(overlap, itertools.combinations(rectangles, 2)))

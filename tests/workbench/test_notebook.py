@@ -49,7 +49,7 @@ def test_a_run_displays_the_branches_loops_and_calls_that_it_took(local):
     graph.add_edge("count", "count", condition="output < 2", max_loops=5)
     graph.add_edge("count", "even", condition="output == 2").add_edge("count", "odd", condition="output == 3")
     run = local(graph).submit(0)
-    assert run.result(60) == 3
+    assert run.result(60) == {"even": 3}
     html = run._repr_html_()
     assert taken(html) == {("count", "add"), ("count", "count"), ("count", "even")}
     assert states(html) == dict.fromkeys(("count", "add", "even"), "succeeded") | {"idle": "skipped", "odd": "skipped"}
@@ -90,3 +90,12 @@ def test_history_converts_to_data_frames(local):
     assert len(app.run_records(limit=101)) == 101
     [step] = app.step_records("failed")
     assert (step["node"], step["attempts"], step["input"], "division" in step["error"]) == ("invert", 2, 0, True)
+
+
+def test_a_handle_from_a_url_displays_and_gives_records_too(local):
+    server = local(rigray.TopologyGraph("remote").add_node("say", type="template", template="hi")).serve(0)
+    with rigray.connect(server.url, token=server.token) as app:
+        run = app.submit()
+        run.result(60)
+        assert [list(states(handle._repr_html_())) for handle in (app, run)] == [["say"], ["say"]]
+        assert [record["output"] for record in app.run_records()] == ["hi"]

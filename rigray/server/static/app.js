@@ -71,6 +71,7 @@ async function followLink() {
 
 async function open() {
   const mine = ++visit;
+  document.querySelector("dialog")?.close();
   const linkProblem = await followLink();
   if (!hasPass()) return showSignIn(linkProblem);
   const [where, search] = location.hash.slice(2).split("?");

@@ -10,13 +10,18 @@ export function graphView(onselect) {
   const canvas = h(".canvas");
   let source, svg, zoom, selection;
 
-  const fitting = () => Math.min(1, (canvas.clientWidth - 8) / svg.viewBox.baseVal.width, (innerHeight * 0.72 - 8) / svg.viewBox.baseVal.height);
   const nodes = () => [...svg.querySelectorAll(".node")];
 
+  function fitting() {
+    const { width, height } = svg.viewBox.baseVal;
+    return Math.min(1, (canvas.offsetWidth - 8) / width, (parseFloat(getComputedStyle(canvas).maxHeight) - 8) / height);
+  }
+
   function resize(wanted) {
-    const centre = [(canvas.scrollLeft + canvas.clientWidth / 2) / canvas.scrollWidth, (canvas.scrollTop + canvas.clientHeight / 2) / canvas.scrollHeight];
+    const x = (canvas.scrollLeft + canvas.clientWidth / 2) / canvas.scrollWidth;
+    const y = (canvas.scrollTop + canvas.clientHeight / 2) / canvas.scrollHeight;
     setZoom(Math.min(wanted, 2.5));
-    canvas.scrollTo(centre[0] * canvas.scrollWidth - canvas.clientWidth / 2, centre[1] * canvas.scrollHeight - canvas.clientHeight / 2);
+    canvas.scrollTo(x * canvas.scrollWidth - canvas.clientWidth / 2, y * canvas.scrollHeight - canvas.clientHeight / 2);
   }
 
   function setZoom(wanted) {
@@ -42,7 +47,7 @@ export function graphView(onselect) {
     for (const node of nodes()) {
       node.setAttribute("tabindex", 0);
       node.setAttribute("role", "button");
-      node.onclick = () => onselect(node.dataset.node);
+      node.onclick = () => (expand(false), onselect(node.dataset.node));
       node.onkeydown = (event) => event.key === "Enter" && node.onclick();
       if (node.dataset.node === focused) node.focus({ preventScroll: true });
     }
@@ -52,10 +57,16 @@ export function graphView(onselect) {
     if (event.buttons === 1 && event.pointerType === "mouse") canvas.scrollBy(-event.movementX, -event.movementY);
   };
   const tool = (label, title, wanted) => h("button", { "aria-label": title, title, onclick: () => svg && resize(wanted()) }, label);
-  const tools = h(".tools", tool("−", "Zoom out", () => zoom / 1.25), tool("+", "Zoom in", () => zoom * 1.25), tool("Fit", "Fit", fitting));
-  const element = h("section.card.graph", canvas, tools);
+  const expander = tool("Expand", "Fill the window, or go back", () => (expand(), Math.max(fitting(), LEAST_READABLE)));
+  const tools = h(".tools", tool("−", "Zoom out", () => zoom / 1.25), tool("+", "Zoom in", () => zoom * 1.25), tool("Fit", "Fit", fitting), expander);
+  const element = h("section.card.graph", { onkeydown: (event) => event.key === "Escape" && expand(false) }, canvas, tools);
+
+  function expand(wanted) {
+    fill(expander, element.classList.toggle("expanded", wanted) ? "Close" : "Expand");
+  }
 
   element.show = (text, selected) => {
+    if (!element.isConnected) return; // its page was left while the drawing was on its way
     const isFirst = !svg;
     if (text !== source) replace(text);
     for (const node of nodes()) node.classList.toggle("selected", node.dataset.node === selected);

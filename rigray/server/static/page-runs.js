@@ -39,6 +39,9 @@ export function runsPage({ parameters }) {
 
   return {
     element: h(".stack", heading("Runs"), h("form.row", { onsubmit: search }, box, choice, h("button", "Search")), results),
-    load: async () => results.show(await get("/v1/runs/search", { text, status, root, cursor, limit: 50 })),
+    async load() {
+      const page = await get("/v1/runs/search", { text, status, root, cursor, limit: 50 });
+      if (!results.querySelector("td a:hover")) results.show(page); // or the row would move from under the pointer
+    },
   };
 }

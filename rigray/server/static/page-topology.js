@@ -32,10 +32,10 @@ function nodeLoad(name, node) {
       h(".row", badge(v.role), h("span.mono.muted", v.version), percent(v.weight)),
       v.problem && notice("bad", v.problem),
       facts({ Attempts: count(v.steps), Errors: errorShare([v]), p50: duration(v.p50_s), p99: duration(v.p99_s) }),
-      h("small", "Actors: ", v.actors.map((actor) => `${actor.pid} on ${actor.host}`).join(", ") || "none running"),
+      h("small", "Actors: ", v.actors.map((actor) => `process ${actor.pid} on ${actor.host}`).join(", ") || "none running"),
     )),
     h(".row",
-      h("a.button", { href: `#/runs${query({ text: name, status: "failed" })}` }, "Runs that failed here"),
+      h("a.button", { href: `#/runs${query({ text: name, status: "failed" })}` }, "Failed runs"),
       node.versions.some((v) => v.role === "canary" || v.role === "shadow") && h("a.button", { href: "#/rollouts" }, "Compare versions"),
     ),
   ];
