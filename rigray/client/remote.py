@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
+import os
 from collections import deque
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
@@ -208,7 +209,7 @@ class RemoteDeployment(Deployment):
         """Refused: a whole graph can hold code."""
         raise _no_code("a whole graph")
 
-    def apply(self, graph: TopologyGraph, **options: Any) -> NoReturn:
+    def apply(self, graph: TopologyGraph | str | os.PathLike[str], **options: Any) -> NoReturn:
         """Refused: a whole graph can hold code."""
         raise _no_code("a whole graph")
 
