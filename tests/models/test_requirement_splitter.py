@@ -1,8 +1,8 @@
 """topologies/requirement_splitter.yaml, through the command line."""
 
 import json
-import os
 
+from rigray.cli.main import main
 from tests.support import ROOT, cli
 
 FILE = ROOT / "topologies" / "requirement_splitter.yaml"
@@ -17,13 +17,14 @@ def analyst(request):
     return {"value": [{"title": "登录", "acceptance_criteria": ["It works", asked or "Nothing is open"]}]}
 
 
-def test_it_runs_down_both_branches(server, tmp_path):
+def test_it_runs_down_both_branches(server, tmp_path, embedded_ray, monkeypatch, capsys):
+    for name, value in server.environment.items():
+        monkeypatch.setenv(name, value)
     server.default = analyst
     lines = [json.dumps({"requirement": text}) for text in ("登录。验收：能登录", "Add a login")]
     (tmp_path / "inputs.jsonl").write_text("\n".join(lines))
-    done = cli("run", FILE, "--inputs", "inputs.jsonl", env=os.environ | server.environment)
-    assert done.returncode == 0, done.stderr
-    assert list(map(json.loads, done.stdout.splitlines())) == [
+    assert main(["run", str(FILE), "--inputs", "inputs.jsonl"]) == 0
+    assert list(map(json.loads, capsys.readouterr().out.splitlines())) == [
         "## 登录\n- It works\n- Nothing is open\n",
         "## 登录\n- It works\n- Who logs in?\n",
     ]
