@@ -36,6 +36,8 @@ if TYPE_CHECKING:
     from rigray.events.model import Event
     from rigray.journal.events import DeadLetter
     from rigray.nodes.context import Context
+    from rigray.replaying.files import export_cases
+    from rigray.replaying.main import replay
     from rigray.spec.callables import node
     from rigray.spec.events import on_event
     from rigray.spec.tools import tool
@@ -75,10 +77,12 @@ __all__ = [
     "Update",
     "connect",
     "deploy",
+    "export_cases",
     "load",
     "node",
     "on_event",
     "open_memory",
+    "replay",
     "tool",
 ]
 
@@ -98,6 +102,8 @@ _HOMES = {
     "DeadLetter": "journal.events",
     "open_memory": "client.memory",
     "ToolFailed": "tools.faults",
+    "replay": "replaying.main",
+    "export_cases": "replaying.files",
     "load": "topology.documents",
     "TopologyGraph": "topology.graph",
 }

@@ -15,7 +15,7 @@ from msgspec.structs import replace
 
 from rigray.core.records import Question, Reopened, Spent
 from rigray.core.state import CODE, RUNNING
-from rigray.errors import BadInput, Failure, NotFound, RigrayError, StoreError
+from rigray.errors import BadInput, Failure, NotFound, RigrayError, StoreError, Unavailable
 from rigray.journal import history
 from rigray.journal.cases import read_case
 from rigray.journal.writer import Superseded
@@ -79,7 +79,15 @@ class Control:
 
     def on_listen(self, caller: Caller) -> None:
         """Send this caller what nodes print."""
+        if self._engine.draining:
+            raise Unavailable(f'"{self._scheduler.name}" is stopping')
         caller.wants_prints = True
+
+    async def on_last_out(self, caller: Caller) -> None:
+        """Wait for the other callers that listen to have gone, as commands that joined do, and take no more runs."""
+        while any(other.wants_prints and other is not caller for other in self._scheduler.callers.all):
+            await asyncio.sleep(0.05)
+        self._engine.draining = True
 
     async def on_shutdown(self, drain_s: float) -> None:
         """Take no more runs, let running steps finish, and leave the rest to resume."""

@@ -111,3 +111,28 @@ def test_repeating_a_key_runs_mended_code_and_a_changed_input():
     Path("nodes.py").write_text(NODES.replace("1 / x", "x + 7"))
     assert (run(0).stdout, run(1).stdout, run(0).stderr) == ("7.0\n", "8.0\n", "")
     assert len(json.loads(cli("runs", "--json").stdout)) == 2
+
+
+def test_two_commands_at_once_share_a_deployment_that_lasts_until_both_have_ended():
+    Path("nodes.py").write_text(
+        "import os, time\n"
+        "def invert(name):\n"
+        "    open(f'{name}.started', 'a').write('x')\n"
+        "    while not os.path.exists(name): time.sleep(0.01)\n"
+        "    return name"
+    )
+
+    def start(name):
+        command = [sys.executable, "-m", "rigray", "run", "flow.yaml", "--input", f'"{name}"']
+        return subprocess.Popen(command, stdout=subprocess.PIPE, text=True)
+
+    with start("first") as first:
+        wait_until(Path("first.started").exists)
+        with start("second") as second:
+            wait_until(Path("second.started").exists)
+            Path("first").touch()
+            assert first.stdout.readline() == '"first"\n'
+            third = cli("run", "flow.yaml", "--input", '"nodes.py"')
+            Path("second").touch()
+            assert (second.communicate(timeout=60)[0], third.stdout) == ('"second"\n', '"nodes.py"\n')
+    assert (first.returncode, second.returncode, Path("second.started").read_text()) == (0, 0, "x")

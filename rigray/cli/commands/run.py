@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import argparse
 import contextlib
+import functools
 import sys
+import time
 from collections import deque
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any, TextIO
@@ -15,7 +17,7 @@ import rigray
 from rigray.cli.batch_keys import batch_key
 from rigray.cli.inputs import open_text, read_input, read_lines
 from rigray.cli.options import Commands, add_command, print_json
-from rigray.errors import BadInput, RigrayError, RunFailed
+from rigray.errors import AlreadyOwned, BadInput, RigrayError, RunFailed, Unavailable
 
 if TYPE_CHECKING:
     from rigray.cli.attendant import Attendant
@@ -47,13 +49,12 @@ def run(arguments: argparse.Namespace) -> int:
     A batch prints one line for each input, in order: its output, or {"error": …} if it failed.
     Questions to a person are asked on the terminal. Without one, the run waits for `rigray answer`.
     """
-    from rigray.app import DEFAULT_STORE, join_live
     from rigray.cli.attendant import Attendant, answer_command, has_terminal
     from rigray.client.batches import start_keyed
 
     if arguments.inputs and arguments.session:
         raise BadInput("--session is for a single --input: the runs of a batch do not take turns")
-    output, store = sys.stdout, arguments.store or DEFAULT_STORE
+    output = sys.stdout
     with contextlib.ExitStack() as stack:
         stack.enter_context(contextlib.redirect_stdout(sys.stderr))  # what nodes print is not the output
         value = read_input(arguments.input) if arguments.input is not None else None
@@ -64,19 +65,18 @@ def run(arguments: argparse.Namespace) -> int:
             check(value, "--input")
         elif lines.seekable():
             _refuse_one_document(lines, arguments.inputs)
-        live = join_live(graph, store=store, address=arguments.address)
-        app = stack.enter_context(
-            live
-            or rigray.deploy(graph, store=store, host=arguments.host, address=arguments.address, force=arguments.force)
-        )
+        app, owns = _join_or_deploy(graph, arguments)
+        stack.enter_context(app)
+        if owns:
+            stack.push(functools.partial(_stay_for_others, app, output))
         can_ask = has_terminal() and not {arguments.input, arguments.inputs} & {"-", "@-"}
-        can_be_reached = live is not None or arguments.host == "ray"
+        can_be_reached = not owns or arguments.host == "ray"
         attendant = Attendant(
             app,
             answer_command(app.name, arguments.store, arguments.address),
             asks=can_ask and not arguments.no_wait,
             waits=(can_ask or can_be_reached) and not arguments.no_wait,
-            owns=live is None,
+            owns=owns,
         )
         if lines is not None:
             with batch_key(arguments.key, app, arguments.inputs) as key:
@@ -87,8 +87,33 @@ def run(arguments: argparse.Namespace) -> int:
         except KeyboardInterrupt:
             started.cancel()
             raise
-    print_json(result)
+        with contextlib.redirect_stdout(output):
+            print_json(result)
     return 0
+
+
+def _join_or_deploy(graph: rigray.TopologyGraph, arguments: argparse.Namespace) -> tuple[Deployment, bool]:
+    """Return a handle, and whether this command has made the deployment. Another may be starting or stopping it."""
+    from rigray.app import DEFAULT_STORE, join_live
+
+    def once() -> tuple[Deployment, bool]:
+        place = {"store": arguments.store or DEFAULT_STORE, "address": arguments.address}
+        live = join_live(graph, **place)
+        return live or rigray.deploy(graph, host=arguments.host, force=arguments.force, **place), live is None
+
+    for _ in range(2):
+        with contextlib.suppress(AlreadyOwned, Unavailable):
+            return once()
+        time.sleep(0.5)
+    return once()
+
+
+def _stay_for_others(app: Deployment, output: TextIO, error: type[BaseException] | None, *details: object) -> None:
+    """Other commands may have joined this one's deployment, which ends with it."""
+    if error is not KeyboardInterrupt:
+        output.flush()
+        with contextlib.suppress(Unavailable):
+            app._connection.request("last_out", None)
 
 
 def _refuse_one_document(lines: TextIO, name: str) -> None:
