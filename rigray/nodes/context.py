@@ -22,6 +22,7 @@ from rigray.spec.messages import (
     BUDGET,
     CHILD,
     INTERRUPTED,
+    MARKED,
     MODEL,
     ONCE,
     PERMIT,
@@ -163,7 +164,12 @@ class Context:
         """Call one of the node's `tools`, under its contract, and return its validated result."""
         from rigray.nodes.tool_calls import call_tool
 
-        return await call_tool(self, name, {**(arguments or {}), **keywords})
+        arguments = {**(arguments or {}), **keywords}
+        settings = self.setup.uses.get("tools", {}).get(name)
+        if settings and settings["sensitive"]:  # the call may take long to end, or wait for a person first
+            with contextlib.suppress(Unstorable):  # which the call reports
+                self.note(MARKED, name, arguments)
+        return await call_tool(self, name, arguments)
 
     def memory(self, name: str | None = None) -> MemoryHandle:
         """Return one of the topology's memories, to search or add to. With only one, its name can be left out."""
@@ -241,7 +247,9 @@ class Context:
     def note(self, kind: str, target: str, detail: Any = None, failure: Failure | None = None) -> None:
         """Put something on the run's record that is never replayed, such as a refused call."""
         notes = CallNotes(detail=detail)
-        self._report(f"note:{target}", kind, target, NULL, failure, time.perf_counter(), notes, replay=False)
+        self._report(
+            f"note:{digest(target, 12)}", kind, target, NULL, failure, time.perf_counter(), notes, replay=False
+        )
 
     async def permit(self, name: str, amount: int = 1) -> None:
         """Wait for room under a rate limit of the whole deployment. A name that begins `tool:` also spends budget."""

@@ -93,6 +93,8 @@ class Masks(Extension):
             masker.learn_encoded(self.fields, body)
         if not masker:
             return letter, body
+        if letter.kind == "tool":  # whose name a model may have made up
+            letter = replace(letter, source=masker.text(letter.source))
         if letter.kind == "message":
             body = masker.text(body.decode(errors="surrogateescape")).encode(errors="surrogateescape")
         else:

@@ -275,6 +275,7 @@ class Worker:
         return answer
 
     def report(self, report: Report) -> None:
+        report.target = self._texts.text(report.target)
         report.detail = report.detail and self._texts.value(report.detail)
         self._deliver(report)
 
