@@ -16,6 +16,7 @@ import { topologyPage } from "./page-topology.js";
 import { empty, form, notice } from "./parts.js";
 
 const REFRESH_MS = 1500;
+const SLOWEST_REFRESH_MS = 15000;
 const THEME = "rigray-theme";
 const SECTIONS = new Map([
   ["topology", ["Topology", topologyPage]],
@@ -104,8 +105,10 @@ async function open() {
   }
 
   for (let isFirst = true; mine === visit; isFirst = false) {
+    const began = performance.now();
     if (isFirst || !document.hidden) await refresh();
-    await new Promise((resolve) => setTimeout(resolve, REFRESH_MS));
+    const rest = 10 * (performance.now() - began); // what is costly to read, such as a huge run, is read less often
+    await new Promise((resolve) => setTimeout(resolve, Math.min(Math.max(rest, REFRESH_MS), SLOWEST_REFRESH_MS)));
   }
 }
 
