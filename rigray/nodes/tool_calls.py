@@ -14,7 +14,7 @@ from rigray.nodes.binding import in_thread
 from rigray.nodes.context import CallNotes, Context, UnclearOutcome
 from rigray.nodes.failures import describe
 from rigray.nodes.setup import NodeSetup
-from rigray.spec.messages import STUCK, TOOL
+from rigray.spec.messages import MARKED, STUCK, TOOL
 from rigray.spec.sensitive import Masker
 from rigray.spec.tool_schemas import MAX_RESULT_CHARS
 from rigray.spec.values import Unstorable, as_text, decode, digest, encode, to_value
@@ -101,6 +101,8 @@ async def call_tool(ctx: Context, name: str, arguments: Any) -> Any:
         arguments = decode(to_value(arguments, "arguments"))
     except Unstorable as error:
         raise StepError(f'tool "{name}": {error}', "bad_value", final=True) from None
+    if tool.settings["sensitive"]:  # the call may take long to end, or wait for a person first
+        ctx.note(MARKED, name, arguments)
     attempt.masker.learn(tool.settings["sensitive"], arguments)
     attempt.made[identity := digest([name, arguments], 12)] += 1
     call = ToolCall(f"{ctx.idempotency_key}-{identity}-{attempt.made[identity]}", ctx.run_id, ctx.node)

@@ -5,6 +5,7 @@ import logging
 import pytest
 
 import rigray
+from rigray.cli.main import main
 from tests.support import wait_until
 from tests.tools.servers import counting, failure, step_graph, tool_graph
 
@@ -118,3 +119,13 @@ def test_a_function_stands_for_its_tool(local):
         return await ctx.tool(double, n=n)
 
     assert local(rigray.TopologyGraph("t").add_node("step", step, tools=[double])).run(2) == 4
+
+
+def test_a_sensitive_argument_is_masked_in_the_runs_input_while_its_approval_is_pending(local, capsys):
+    entry = {"call": lambda card: "paid", "sensitive": ["card"], "approval": True}
+    app = local(tool_graph(entry, input={"card": "{{ input.number }}"}))
+    run = app.submit({"number": "4111-2222-3333"})
+    wait_until(app.pending)
+    assert main(["show", run.id, "--json"]) == 0
+    shown = capsys.readouterr().out
+    assert ('"number"' in shown, "4111-2222" in shown) == (True, False)
