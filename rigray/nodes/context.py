@@ -22,7 +22,6 @@ from rigray.spec.messages import (
     BUDGET,
     CHILD,
     INTERRUPTED,
-    MARKED,
     MODEL,
     ONCE,
     PERMIT,
@@ -164,12 +163,7 @@ class Context:
         """Call one of the node's `tools`, under its contract, and return its validated result."""
         from rigray.nodes.tool_calls import call_tool
 
-        arguments = {**(arguments or {}), **keywords}
-        settings = self.setup.uses.get("tools", {}).get(name)
-        if settings and settings["sensitive"]:  # the call may take long to end, or wait for a person first
-            with contextlib.suppress(Unstorable):  # which the call reports
-                self.note(MARKED, name, arguments)
-        return await call_tool(self, name, arguments)
+        return await call_tool(self, name, {**(arguments or {}), **keywords})
 
     def memory(self, name: str | None = None) -> MemoryHandle:
         """Return one of the topology's memories, to search or add to. With only one, its name can be left out."""
