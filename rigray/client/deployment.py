@@ -23,6 +23,7 @@ from rigray.spec.reports import Status
 from rigray.spec.values import Unstorable, decode, to_value
 
 DRAIN_S = 10.0
+QUESTIONS_A_PAGE = 500
 
 
 @dataclass(frozen=True)
@@ -119,9 +120,18 @@ class Deployment(Editing, Serving, EventOperations, Observing, Tables):
         """List runs, newest first. For the next page, pass the last id as `before`."""
         return self._connection.request("runs", list[RunInfo], status=status, limit=limit, before=before)
 
-    def pending(self, run_id: str | None = None) -> list[Question]:
-        """List what runs are waiting for, oldest first."""
-        return list(map(Question.of, self._connection.request("pending", list[records.Question], run_id=run_id)))
+    def pending(self, run_id: str | None = None, *, limit: int | None = None) -> list[Question]:
+        """List what runs are waiting for, oldest first: all of it, or the first `limit`."""
+        found: list[Question] = []
+        while (size := QUESTIONS_A_PAGE if limit is None else min(QUESTIONS_A_PAGE, limit - len(found))) > 0:
+            since, after = (found[-1].asked, found[-1].id) if found else (0.0, "")
+            page = self._connection.request(
+                "question_page", list[records.Question], run_id=run_id, limit=size, since=since, after=after
+            )
+            found += map(Question.of, page)
+            if len(page) < size:
+                break
+        return found
 
     def answer(self, question_id: str, value: Any) -> None:
         """Answer a question, or supply the result of a call whose outcome was unknown. A second answer is refused."""

@@ -1,23 +1,20 @@
-"""The audit trail as the journal holds it, and the queries that filter it and add it up.
-
-A query is a generator that pauses after each stretch of rows, so that a scheduler can do its work in between.
-"""
+"""The audit trail as the journal holds it, and the queries that filter it and add it up."""
 
 from __future__ import annotations
 
-import asyncio
 import datetime
 import math
 import time
-from collections.abc import Generator, Iterable, Iterator
-from typing import Any, TypeVar
+from collections.abc import Iterable, Iterator
+from typing import Any
 
 import msgspec
 
 from rigray.errors import BadInput, suggest
-from rigray.journal.history import run_info
-from rigray.journal.masking import run_masker, sensitive_fields
+from rigray.journal.history import find_run
+from rigray.journal.masking import masker_query, sensitive_fields
 from rigray.journal.reader import JournalReader
+from rigray.journal.turns import Query
 from rigray.spec.units import parse_duration
 
 KINDS = ("model", "tool", "once", "memory", "deployment", "refusal", "answer", "edit")
@@ -25,8 +22,6 @@ GROUPS = ("node", "tool", "model", "topology")
 OK = "ok"
 MAX_PAGE = 1000
 _STRETCH = 5000
-_Result = TypeVar("_Result")
-Query = Generator[None, None, _Result]
 
 
 class AuditEntry(msgspec.Struct, kw_only=True):
@@ -103,7 +98,7 @@ def entries(journal: JournalReader, wanted: AuditFilter, limit: int, before: int
     # A value may have turned out to be sensitive only after its entry was written.
     fields = sensitive_fields(journal)
     for run in {entry.run for entry in found if fields and entry.detail and entry.run}:
-        masker = run_masker(journal, run, fields)
+        masker = yield from masker_query(journal, run, fields)
         for entry in [entry for entry in found if entry.run == run and entry.detail]:
             entry.target, entry.detail = masker.text(entry.target), masker.text(entry.detail)
         yield
@@ -135,27 +130,6 @@ def ranked(parts: Iterable[Spending]) -> list[Spending]:
     return sorted(totals.values(), key=lambda total: (total.cost, total.tokens, total.elapsed_s), reverse=True)
 
 
-def at_once(query: Query[_Result]) -> _Result:
-    """Carry a query out without pausing."""
-    try:
-        while True:
-            next(query)
-    except StopIteration as end:
-        result: _Result = end.value
-        return result
-
-
-async def in_turns(query: Query[_Result]) -> _Result:
-    """Carry a query out, letting the event loop turn between its stretches."""
-    try:
-        while True:
-            next(query)
-            await asyncio.sleep(0.001)
-    except StopIteration as end:
-        result: _Result = end.value
-        return result
-
-
 def _stretches(journal: JournalReader, wanted: AuditFilter, before: int | None) -> Iterator[tuple[str, list[Any]]]:
     """Yield conditions that cover the wanted entries between them, from the newest back."""
     if wanted.kind not in (None, *KINDS):
@@ -168,7 +142,7 @@ def _stretches(journal: JournalReader, wanted: AuditFilter, before: int | None) 
     if wanted.outcome == "failed":
         tests |= {"outcome = ?": None, "outcome != ?": OK}
     if wanted.run is not None:
-        header = journal.require_run(run_info(journal, wanted.run).id).header
+        header = find_run(journal, wanted.run).header
         tests["run = ?"] = header.root or header.id
     tests = {test: given for test, given in tests.items() if given is not None}
     where, query = " AND ".join([*tests, "position > ? AND position <= ?"]), journal.database.query

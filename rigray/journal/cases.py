@@ -16,9 +16,10 @@ from rigray.core.catalog import Catalog
 from rigray.core.pools import Lane, Pools
 from rigray.core.state import Run, Step
 from rigray.errors import BadInput, Failure, StepError
-from rigray.journal.masking import run_masker
+from rigray.journal.masking import masker_query
 from rigray.journal.placeholders import Placeholders
 from rigray.journal.reader import JournalReader, StoredRun
+from rigray.journal.turns import Query, at_once
 from rigray.spec.cases import DELEGATED, FORMAT, MEMORY, Case, CaseCall, CaseStep, call_key, has_effects, seen_key
 from rigray.spec.fingerprints import SECTION_OF_KIND, Fingerprints
 from rigray.spec.messages import ASK, CHILD, ONCE, TOOL
@@ -32,6 +33,11 @@ _CALL_NAME = re.compile(r":[0-9a-f]{12}:\d+")
 
 def read_case(journal: JournalReader, run_id: str, *, mask: bool = True) -> Case:
     """Raises `BadInput` for a run that is a child, or has not succeeded or failed."""
+    return at_once(case_query(journal, run_id, mask=mask))
+
+
+def case_query(journal: JournalReader, run_id: str, *, mask: bool = True) -> Query[Case]:
+    """Like `read_case`, with pauses."""
     stored = journal.require_run(run_id)
     header = stored.header
     if header.parent:
@@ -39,9 +45,13 @@ def read_case(journal: JournalReader, run_id: str, *, mask: bool = True) -> Case
     if stored.status not in ("succeeded", "failed"):
         raise BadInput(f"run {run_id} is {stored.status}, and a case is a run that has succeeded or failed")
     reader = _Reader(journal)
-    for run in (stored, *journal.runs("root = ? ORDER BY number", [run_id])):
-        reader.read(run)
+    for run in journal.family(run_id):
+        yield from reader.read(run)
     ended = sorted((entry for entry in reader.entries.values() if entry.step), key=lambda entry: entry.ended)
+    steps = []
+    for entry in ended:
+        steps.append(entry.finished())
+        yield
     versions = reader.catalog.revisions[header.revision].versions.values()
     defaults = (version.uses.get("models", {}).get("default") for version in versions)
     case = Case(
@@ -56,10 +66,11 @@ def read_case(journal: JournalReader, run_id: str, *, mask: bool = True) -> Case
         history=decode(reader.history) or None,
         budget=header.budget,
         default_model=next((model["model"] for model in defaults if model), None),
-        steps=[entry.finished() for entry in ended],
+        steps=steps,
     )
-    masker = run_masker(journal, run_id) if mask else None
-    return Placeholders(masker).case(case, [entry.sent for entry in ended]) if masker else case
+    if mask and (masker := (yield from masker_query(journal, run_id))):
+        return (yield from Placeholders(masker).case(case, [entry.sent for entry in ended]))
+    return case
 
 
 def step_place(key: str) -> str:
@@ -108,8 +119,11 @@ class _Reader:
         self._clock = (0.0, 0)
         self._last: CaseStep | None = None
 
-    def read(self, stored: StoredRun) -> None:
-        header, records = stored.header, self._journal.records(stored.header)
+    def read(self, stored: StoredRun) -> Query[None]:
+        header, records = stored.header, []
+        for record in self._journal.each_record(header):
+            records.append(record)
+            yield
         numbers = {header.revision, *(record.revision for record in records if isinstance(record, r.Moved))}
         if not header.parent:
             numbers |= {c.number for c in self._journal.changes() if c.withdrawn and c.number > min(numbers)}
@@ -124,6 +138,7 @@ class _Reader:
             self._take(run, record, before)
             restore.apply(run, record, self.catalog)
             before = record
+            yield
         self.history = run.history
 
     def _take(self, run: Run, record: r.AnyRecord, before: r.AnyRecord | None) -> None:

@@ -8,8 +8,9 @@ from typing import Any
 
 from rigray.core import records as r
 from rigray.errors import BadInput, Failure, suggest
-from rigray.journal.masking import run_masker, sensitive_fields
+from rigray.journal.masking import masker_query, sensitive_fields
 from rigray.journal.reader import JournalReader, StoredRun
+from rigray.journal.turns import Query, at_once
 from rigray.spec import changes
 from rigray.spec.messages import MARKED, ONCE, SPOKE, Usage
 from rigray.spec.reports import HistoryEntry
@@ -17,6 +18,8 @@ from rigray.spec.sensitive import Masker
 from rigray.spec.values import decode
 
 STATUSES = ("queued", "running", "parked", "succeeded", "failed", "cancelled")
+_STRETCH = 2000
+"""How many runs a list looks at between pauses."""
 
 
 @dataclass
@@ -94,12 +97,13 @@ def _info(run: StoredRun, masker: Masker) -> RunInfo:
     return RunInfo(h.id, run.status, h.revision, h.created, run.ended, key, session, parent, error, h.forked_from)
 
 
-def run_infos(journal: JournalReader, runs: list[StoredRun]) -> list[RunInfo]:
+def run_infos(journal: JournalReader, runs: list[StoredRun]) -> Query[list[RunInfo]]:
     """Describe stored runs, with their sensitive values masked."""
     fields, infos = sensitive_fields(journal), []
     for run in runs:
-        has_text = run.failure or run.header.key or run.header.session
-        infos.append(_info(run, run_masker(journal, run.header.root or run.header.id, fields if has_text else ())))
+        h = run.header
+        masker = yield from masker_query(journal, h.root or h.id, fields if run.failure or h.key or h.session else ())
+        infos.append(_info(run, masker))
     return infos
 
 
@@ -107,23 +111,33 @@ def list_runs(
     journal: JournalReader, status: str | None = None, limit: int = 20, before: str | None = None
 ) -> list[RunInfo]:
     """Return a page of runs, newest first, without child runs. `before` is the last id of the page before."""
-    where, parameters = ["root IS NULL"], list[Any]()
+    return at_once(runs_query(journal, status, limit, before))
+
+
+def runs_query(journal: JournalReader, status: str | None, limit: int, before: str | None) -> Query[list[RunInfo]]:
+    """Like `list_runs`, with pauses: no index tells child runs, or those that succeeded, from the rest."""
+    if status is not None and status not in STATUSES:
+        raise BadInput(f'"{status}" is not a status.{suggest(status, STATUSES)}')
+    where, given = "root IS NULL AND number < ? AND number >= ?", [] if status is None else [status]
     if status is not None:
-        if status not in STATUSES:
-            raise BadInput(f'"{status}" is not a status.{suggest(status, STATUSES)}')
-        where.append("status = ?" if status == "succeeded" else "status != 'succeeded' AND status = ?")
-        parameters.append(status)
-    if before is not None:
-        where.append("number < ?")
-        parameters.append(journal.require_run(before).header.number)
-    runs = journal.runs(
-        f"{' AND '.join(where)} ORDER BY number DESC LIMIT ?", [*parameters, max(limit, 0)], values=False
-    )
-    return run_infos(journal, runs)
+        where += " AND status = ?" if status == "succeeded" else " AND status != 'succeeded' AND status = ?"
+    top = journal.last_run_number() + 1 if before is None else journal.require_run(before).header.number
+    runs: list[StoredRun] = []
+    while len(runs) < limit and top > 0:
+        page = [top, top - _STRETCH, *given, limit - len(runs)]
+        runs += journal.runs(f"{where} ORDER BY number DESC LIMIT ?", page, values=False)
+        top -= _STRETCH
+        yield
+    return (yield from run_infos(journal, runs))
 
 
 def revision_history(journal: JournalReader, limit: int = 20) -> list[HistoryEntry]:
     """Return the latest revisions, newest first."""
+    return at_once(revisions_query(journal, limit))
+
+
+def revisions_query(journal: JournalReader, limit: int) -> Query[list[HistoryEntry]]:
+    """Like `revision_history`, with pauses."""
     entries = []
     for c in journal.changes()[::-1][: max(limit, 0)]:
         diff = changes.diff(journal.revision(c.number - 1), journal.revision(c.number)) if c.number > 1 else ""
@@ -138,6 +152,7 @@ def revision_history(journal: JournalReader, limit: int = 20) -> list[HistoryEnt
                 diff=diff,
             )
         )
+        yield
     return entries
 
 
@@ -158,40 +173,59 @@ def _first_of_trace(journal: JournalReader, name: str) -> StoredRun:
 
 
 def run_info(journal: JournalReader, run_id: str) -> RunInfo:
-    runs = journal.runs("id = ?", [run_id], values=False)
-    return run_infos(journal, runs or [_first_of_trace(journal, run_id)])[0]
+    """Say how a run stands, given its id or its trace's."""
+    return at_once(info_query(journal, run_id))
+
+
+def info_query(journal: JournalReader, run_id: str) -> Query[RunInfo]:
+    """Like `run_info`, with pauses."""
+    return (yield from run_infos(journal, [find_run(journal, run_id)]))[0]
+
+
+def find_run(journal: JournalReader, name: str) -> StoredRun:
+    """Return the run with this id, or the first of this trace, without its large values. Raises `NotFound`."""
+    return next(iter(journal.runs("id = ?", [name], values=False)), None) or _first_of_trace(journal, name)
 
 
 def run_detail(journal: JournalReader, run_id: str) -> RunDetail:
     """Return all that the journal holds about a run, with its sensitive values masked."""
+    return at_once(detail_query(journal, run_id))
+
+
+def detail_query(journal: JournalReader, run_id: str) -> Query[RunDetail]:
+    """Like `run_detail`, with pauses. It gives the run as it was at the start."""
     run = journal.run(run_id) or _first_of_trace(journal, run_id)
     timeline = _Timeline()
-    for record in journal.records(run.header):
+    for record in journal.each_record(run.header):
         timeline.add(record)
+        yield
     steps = list(timeline.steps.values())
     for step in steps:
         if step.status == "running" and run.ended:
             step.status = "stopped"
         elif step.status == "running" and run.status == "parked":
             step.status = "waiting"
-    masker = run_masker(journal, run.header.root or run.header.id)
+    masker = yield from masker_query(journal, run.header.root or run.header.id)
     detail = RunDetail(_info(run, masker), decode(run.header.input), decode(run.output), steps, timeline.warnings)
     detail.taken, detail.trace = list(timeline.taken), trace_of(journal, run.header.root or run.header.id)
     if masker:
-        _mask(detail, masker)
+        yield from _mask(detail, masker)
     return detail
 
 
-def _mask(detail: RunDetail, masker: Masker) -> None:
+def _mask(detail: RunDetail, masker: Masker) -> Query[None]:
     calls = [call for step in detail.steps for call in step.calls]
     holders: list[RunDetail | StepInfo | CallInfo] = [detail, *detail.steps, *calls]
     for holder in holders:
         holder.input, holder.output = masker.data(holder.input), masker.data(holder.output)
+        yield
     for attempt in (attempt for step in detail.steps for attempt in step.attempts):
         attempt.error = attempt.error and masker.failure(attempt.error)
+        yield
     for call in calls:
         call.error = call.error and masker.failure(call.error)
         call.target = masker.text(call.target) if call.error else call.target  # a model may have made the name up
+        yield
     detail.warnings = [masker.text(warning) for warning in detail.warnings]
 
 

@@ -7,6 +7,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from rigray.journal.turns import Query
 from rigray.spec.cases import Case, CaseCall, CaseStep, call_key, seen_key
 from rigray.spec.messages import ASK, ONCE, TOOL
 from rigray.spec.sensitive import Masker
@@ -38,20 +39,17 @@ class Placeholders(Masker):
             return type(data)(self.text(str(data)))
         return super().data(data)
 
-    def case(self, case: Case, sent: list[dict[str, Any]]) -> Case:
+    def case(self, case: Case, sent: list[dict[str, Any]]) -> Query[Case]:
         """Mask a case, given all that each of its steps was sent."""
-        self._case(case, sent)  # which finds the values that are numbers somewhere
-        return replace(self._case(case, sent), masked=bool(self._places))
+        yield from self._case(case, sent)  # which finds the values that are numbers somewhere
+        return replace((yield from self._case(case, sent)), masked=bool(self._places))
 
-    def _case(self, case: Case, sent: list[dict[str, Any]]) -> Case:
-        return replace(
-            case,
-            input=self.data(case.input),
-            history=self.data(case.history),
-            steps=[self._step(step, values) for step, values in zip(case.steps, sent, strict=True)],
-            output=self.data(case.output),
-            error=case.error and self.failure(case.error),
-        )
+    def _case(self, case: Case, sent: list[dict[str, Any]]) -> Query[Case]:
+        masked = replace(case, input=self.data(case.input), history=self.data(case.history), steps=[])
+        for step, values in zip(case.steps, sent, strict=True):
+            masked.steps.append(self._step(step, values))
+            yield
+        return replace(masked, output=self.data(case.output), error=case.error and self.failure(case.error))
 
     def _step(self, step: CaseStep, sent: dict[str, Any]) -> CaseStep:
         masked_sent = {name: self.data(value) for name, value in sent.items()}
@@ -75,6 +73,7 @@ class Placeholders(Masker):
         return replace(
             call,
             key=call_key(call.kind, given) if call.kind in _KEYED_BY_INPUT and given != call.input else call.key,
+            target=self.text(call.target) if call.error else call.target,  # a model may have made the name up
             input=given,
             output=self.data(call.output),
             error=call.error and self.failure(call.error),

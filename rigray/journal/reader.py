@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -20,6 +20,8 @@ _decode_records = msgspec.msgpack.Decoder(list[AnyRecord]).decode
 _decode_header = msgspec.msgpack.Decoder(Header).decode
 _RUN_COLUMNS = "header, status, revision, ended, output, failure"
 _UNFINISHED = "status != 'succeeded' AND status"  # the first half lets the partial index be used
+_ROWS = 32
+"""How many rows are fetched at a time where there may be very many."""
 
 
 @dataclass(slots=True)
@@ -97,6 +99,24 @@ class JournalReader:
         blobs = BlobReader(self.database)
         rows = self.database.query("SELECT records FROM records WHERE run = ? ORDER BY position", [header.number])
         return [blobs.fetch_in(record) for (data,) in rows for record in _decode_records(data)]
+
+    def each_record(self, header: Header) -> Iterator[AnyRecord]:
+        """Yield the records that a run has now, fetching a few at a time. Commits may come in between."""
+        blobs, after, query = BlobReader(self.database), 0, self.database.query
+        [(last,)] = query("SELECT coalesce(max(position), 0) FROM records WHERE run = ?", [header.number])
+        sql = "SELECT position, records FROM records WHERE run = ? AND position > ? AND position <= ? ORDER BY position"
+        while after < last:
+            if not (rows := query(f"{sql} LIMIT {_ROWS}", [header.number, after, last])):
+                raise NotFound(f'the run "{header.id}" was deleted while it was being read')
+            after = rows[-1][0]
+            yield from (blobs.fetch_in(record) for _, data in rows for record in _decode_records(data))
+
+    def family(self, root: str) -> Iterator[StoredRun]:
+        """Yield a run and then all that descend from it, fetching a few at a time."""
+        runs = self.runs("id = ?", [root])
+        while runs:
+            yield from runs
+            runs = self.runs(f"root = ? AND number > ? ORDER BY number LIMIT {_ROWS}", [root, runs[-1].header.number])
 
     def last_run_number(self) -> int:
         return int(self.database.query("SELECT coalesce(max(number), 0) FROM runs")[0][0])

@@ -8,6 +8,7 @@ from typing import Any
 from rigray.errors import BadInput, suggest
 from rigray.journal.history import STATUSES, RunInfo, run_infos, runs_of_trace
 from rigray.journal.reader import JournalReader
+from rigray.journal.turns import Query
 
 STRETCH = 2000
 """How many entries of an index one query may look at."""
@@ -30,7 +31,7 @@ def search_runs(
     root: str | None = None,
     limit: int = 20,
     cursor: int | None = None,
-) -> RunPage:
+) -> Query[RunPage]:
     """Return a page of the runs whose id, trace id, idempotency key, session or failing node is `text`.
 
     The beginning of an id will do. Child runs are found by their id, or by `root`, the run that they descend from.
@@ -55,7 +56,7 @@ def search_runs(
     further = numbers[limit - 1] if len(numbers) > limit else looked_down_to
     where, parameters = _among("number", numbers[:limit])
     runs = journal.runs(f"{where} ORDER BY number DESC", parameters, values=False)
-    return RunPage(run_infos(journal, runs), further or None)
+    return RunPage((yield from run_infos(journal, runs)), further or None)
 
 
 def _ways(journal: JournalReader, text: str, status: str | None, root: str | None) -> list[tuple[str, list[Any], bool]]:

@@ -55,7 +55,8 @@ class ReplayContext(Context):
         """End the run, which has asked for something that only the real world could answer."""
         if not self.halted:
             self.script.unrecorded.append(Effect("new", self.place, kind, target, given))
-            self.halted = Failure("diverged", f'the replay stops, since {kind} "{target}" is not on record', final=True)
+            what = "this question" if kind == ASK else f'{kind} "{target}"'
+            self.halted = Failure("diverged", f"the replay stops, since {what} is not on record", final=True)
         raise Diverged.from_failure(self.halted)
 
     async def account_for(self, recorded: CaseStep | CaseCall) -> None:

@@ -12,6 +12,7 @@ from rigray.core.records import Attempted, Question, Returned
 from rigray.core.state import Run
 from rigray.journal import audit
 from rigray.journal.audit import OK, AuditEntry, AuditFilter, Spending
+from rigray.journal.turns import in_turns
 from rigray.runtime.alerts import Alerts
 from rigray.runtime.extension import Extension
 from rigray.runtime.masks import Masks, real_run
@@ -155,7 +156,7 @@ class Audit(Extension):
         Alerts.of(scheduler).consider(entry)
 
     async def on_audit(self, wanted: AuditFilter, limit: int, before: int | None) -> list[AuditEntry]:
-        return await audit.in_turns(audit.entries(self._journal, wanted, limit, before))
+        return await in_turns(audit.entries(self._journal, wanted, limit, before))
 
     async def on_costs(self, by: str, wanted: AuditFilter) -> list[Spending]:
-        return await audit.in_turns(audit.costs(self._journal, by, wanted))
+        return await in_turns(audit.costs(self._journal, by, wanted))

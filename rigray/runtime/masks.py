@@ -12,7 +12,8 @@ from rigray.core.board import Commands
 from rigray.core.records import Question
 from rigray.core.state import Run
 from rigray.journal.events import DeadLetter
-from rigray.journal.masking import FIELDS_NOTE, learn_records, run_masker, sensitive_fields
+from rigray.journal.masking import FIELDS_NOTE, learn_inherited, learn_records, run_masker, sensitive_fields
+from rigray.journal.turns import at_once
 from rigray.runtime.extension import Extension
 from rigray.spec.revision import Revision
 from rigray.spec.sensitive import Masker
@@ -72,6 +73,8 @@ class Masks(Extension):
                 if real_run(run.header.root or run.id) in (root, real_run(run_id)):
                     masker.learn_encoded(self.fields, run.header.input)
                     learn_records(masker, self.fields, run.log)
+                if run.id == root:  # which the journal may not have yet
+                    at_once(learn_inherited(masker, self._journal, run.header, self.fields))
         return masker
 
     def text(self, run_id: str | None, text: str) -> str:

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import itertools
 import time
-from collections.abc import Iterator
 
 from rigray.core.state import QUEUED, RESUMING, RUNNING, WAITING, Step
-from rigray.journal.waits import MAX_WAITS, Waiting, stored_waits, unfinished
+from rigray.journal.turns import Query, in_turns
+from rigray.journal.waits import MAX_WAITS, Waiting, unfinished, waits_query
 from rigray.runtime.extension import Extension
 from rigray.runtime.masks import Masks
 from rigray.spec.messages import SPOKE, WAIT
@@ -16,18 +15,21 @@ _Wait = tuple[str, str, float | None]
 
 
 class Waits(Extension):
-    def on_waiting(self, run_id: str) -> list[Waiting]:
+    async def on_waiting(self, run_id: str) -> list[Waiting]:
         """Say what each unfinished step of a run, and of its child runs, is waiting for."""
-        return list(itertools.islice(self._waits(run_id), MAX_WAITS))
+        return await in_turns(self._waits(run_id))
 
-    def _waits(self, run_id: str) -> Iterator[Waiting]:
-        masks = Masks.of(self._scheduler)
+    def _waits(self, run_id: str) -> Query[list[Waiting]]:
+        masks, found = Masks.of(self._scheduler), list[Waiting]()
         for stored in unfinished(self._journal, run_id):
-            yield from stored_waits(self._journal, stored)
+            found += yield from waits_query(self._journal, stored)
             run = self._engine.runs.get(stored.header.id)
             for step in run.steps.values() if run else ():
-                if wait := self._wait(step):
-                    yield Waiting(step.run.id, step.key, wait[0], masks.text(step.run.id, wait[1]), wait[2])
+                if len(found) < MAX_WAITS and (wait := self._wait(step)):
+                    found.append(Waiting(step.run.id, step.key, wait[0], masks.text(step.run.id, wait[1]), wait[2]))
+            if len(found) >= MAX_WAITS:
+                break
+        return found[:MAX_WAITS]
 
     def _wait(self, step: Step) -> _Wait | None:
         if step.state in (QUEUED, RESUMING):

@@ -128,7 +128,7 @@ class Server:
             self.require_room()
             return await self.published.answer(call)
         if not path or f"{path}/".startswith(f"{workbench_door.PATH}/"):
-            return self.access.answer(request)
+            return await self.access.answer(call)
         if self._following.locked() and not path.startswith("/v1/"):  # a webhook may be on its way in or out
             async with self._following:
                 pass

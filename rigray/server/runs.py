@@ -19,6 +19,8 @@ from rigray.server.routes import Call, Limit, Name, Note, route
 from rigray.spec.reports import Moved
 from rigray.spec.values import Unstorable, to_value
 
+Moment = Annotated[float, msgspec.Meta(ge=0, le=2**53)]
+
 
 @route("POST", "/v1/runs", on_stream=False, openapi=STARTS_RUN)
 async def start_run(
@@ -75,15 +77,21 @@ async def move(call: Call, run_ids: Annotated[list[Name], msgspec.Meta(max_lengt
 
 
 @route()
-async def pending(call: Call, run_id: Name | None = None) -> list[records.Question]:
+async def question_page(
+    call: Call, run_id: Name | None, limit: Limit, since: Moment, after: Note
+) -> list[records.Question]:
     """List questions as the scheduler holds them."""
-    return await call.ask("pending", list[records.Question], run_id=run_id)
+    return await call.ask("question_page", list[records.Question], run_id=run_id, limit=limit, since=since, after=after)
 
 
 @route("GET", "/v1/questions")
-async def questions(call: Call, run_id: Name | None = None) -> list[Question]:
-    """List what runs are waiting for, oldest first."""
-    return list(map(Question.of, await pending(call, run_id)))
+async def questions(
+    call: Call, run_id: Name | None = None, limit: Limit = 100, since: Moment = 0.0, after: Note = ""
+) -> list[Question]:
+    """List what runs wait for, oldest first. To go on, pass the last `asked` as `since` and `id` as `after`."""
+    if after and not since:
+        raise BadInput("after needs since: the time at which that question was asked, which is its `asked`")
+    return list(map(Question.of, await question_page(call, run_id, limit, since, after)))
 
 
 @route("POST", "/v1/questions/{question_id}/answer")

@@ -10,7 +10,6 @@ import msgspec
 
 from rigray.client import pictures
 from rigray.client.deployment import Question
-from rigray.core import records
 from rigray.journal.history import RunInfo
 from rigray.journal.search import RunPage
 from rigray.server import observing, operations, runs
@@ -80,7 +79,7 @@ async def workbench_run(call: Call, run_id: Name) -> dict[str, Any]:
     return {
         "detail": detail,
         "svg": await asyncio.to_thread(pictures.run_svg, revision, detail),
-        "questions": [] if detail.run.ended else await runs.questions(call, run_id),
+        "questions": [] if detail.run.ended else await runs.questions(call, run_id, MAX_QUESTIONS),
         "waiting": [] if detail.run.ended else await observing.waiting(call, run_id),
         "children": await search_runs(call, root=run_id, limit=50),
         "now": time.time(),
@@ -90,7 +89,7 @@ async def workbench_run(call: Call, run_id: Name) -> dict[str, Any]:
 @route("GET", "/v1/workbench/questions", **_INTERNAL)
 async def workbench_questions(call: Call) -> list[Question]:
     """Give the questions that have waited longest."""
-    return list(map(Question.of, await call.ask("oldest_questions", list[records.Question], limit=MAX_QUESTIONS)))
+    return await runs.questions(call, limit=MAX_QUESTIONS)
 
 
 @route("GET", "/v1/workbench/rollouts", **_INTERNAL)

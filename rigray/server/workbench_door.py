@@ -8,11 +8,10 @@ from importlib import resources
 from aiohttp import web
 
 from rigray.errors import NotFound
-from rigray.runtime.ingress_places import Address
 from rigray.server import passes
 from rigray.server.access import Access
 from rigray.server.replies import HEADERS, Refused, reply
-from rigray.server.routes import wrong_method
+from rigray.server.routes import Call, wrong_method
 
 PATH = "/workbench"
 _TYPES = {"html": "text/html", "css": "text/css", "js": "text/javascript", "svg": "image/svg+xml"}
@@ -36,20 +35,17 @@ def _bearer(request: web.BaseRequest) -> str:
 class Door(Access):
     """The rules of one address, under which a browser's pass stands for the token."""
 
-    def __init__(self, address: Address) -> None:
-        super().__init__(address)
-        self._used_links: set[str] = set()
-
     def require_token(self, request: web.BaseRequest) -> None:
         """Refuse a request that has neither the token nor a browser's pass."""
         if not passes.is_valid(self._token, "browser", _bearer(request)):
             super().require_token(request)
 
-    def answer(self, request: web.BaseRequest) -> web.Response:
+    async def answer(self, call: Call) -> web.Response:
         """Answer a request for `/`, or for anything under the workbench's path."""
+        request = call.request
         folder, _, name = request.path.partition(f"{PATH}/")
         if name == "sign-in":
-            return self._sign_in(request)
+            return await self._sign_in(call)
         if request.method not in ("GET", "HEAD"):
             raise wrong_method(request, "GET")
         if folder:
@@ -59,13 +55,14 @@ class Door(Access):
         kind = _TYPES[name.rpartition(".")[2]]
         return web.Response(body=_files()[name], content_type=kind, charset="utf-8", headers=_HEADERS)
 
-    def _sign_in(self, request: web.BaseRequest) -> web.Response:
+    async def _sign_in(self, call: Call) -> web.Response:
+        request = call.request
         if request.method != "POST":
             raise wrong_method(request, "POST")
         if not passes.is_valid(self._token, "link", link := _bearer(request)):
             super().require_token(request)  # so a browser's pass cannot prolong itself
-        elif link in self._used_links:
-            raise Refused(401, "unauthorized", "this link has been used")
         else:
-            self._used_links.add(link)
+            expires, name, _ = link.split(".")
+            if not await call.ask("use_link", bool, name=name, expires=float(expires)):
+                raise Refused(401, "unauthorized", "this link has been used")
         return reply({"pass": passes.issue(self._token, "browser")})

@@ -104,3 +104,29 @@ def test_a_value_is_masked_while_its_call_waits_for_approval(local):
     wait_until(app.pending)
     assert run.detail().input == "Write to [redacted]"
     assert [call.kind for call in run.steps()[0].calls] == ["ask"]
+
+
+def test_a_fork_of_a_fork_masks_what_the_first_runs_tool_marked(local, store):
+    app = local(finding().add_node("bounce", bounce).add_edge("find", "bounce"), store=store)
+    run = app.submit("Kim")
+    for _ in range(3):
+        with pytest.raises(rigray.RunFailed, match=r"mail to \[redacted\] bounced"):
+            run.result()
+        case = app._connection.request("case", dict, run_id=run.id)
+        assert CONTACT not in shown([run.detail(), app.runs(), case])
+        run = run.fork(from_node="bounce")
+
+
+def test_a_later_turn_masks_what_its_history_brings(local, store):
+    async def chat(value: dict, ctx: rigray.Context) -> str:
+        if value["said"] == "fail":
+            bounce(value["history"][0]["output"])
+        return value["history"][0]["output"] if value["history"] else await find("Kim", ctx)
+
+    graph = rigray.TopologyGraph("shop", tools=[look_up])
+    graph.add_node("chat", chat, tools=["look_up"], input={"said": "{{ input }}", "history": "{{ history }}"})
+    app = local(graph, store=store)
+    assert [app.run(said, session="s") for said in ("who?", "again")] == [CONTACT] * 2
+    with pytest.raises(rigray.RunFailed, match=r"mail to \[redacted\] bounced"):
+        app.run("fail", session="s")
+    assert CONTACT not in shown([app.runs(), app.run_records(), app.step_records()])

@@ -114,3 +114,13 @@ def test_a_run_of_a_file_is_forked_on_its_own_revision_or_on_the_edited_file(rig
     assert rigray(*command)[:2] == (0, '"Dear Ann"\n')
     assert rigray(*command, "--latest")[:2] == (0, '"Hello Ann"\n')
     assert rigray("fork", run, "--from", "word")[0] == 2
+
+
+def test_arguments_in_the_wrong_order_are_refused_with_the_right_one(capsys):
+    run_id = "1a2e0bb3d9ecacdcd714807"
+    for wrong, right in (
+        (["export", run_id], f"rigray export cases.jsonl {run_id}"),
+        (["replay", "desk.yaml", "cases.jsonl"], "rigray replay cases.jsonl desk.yaml"),
+    ):
+        assert main(wrong) == 2
+        assert right in capsys.readouterr().err

@@ -8,6 +8,7 @@ from playwright.sync_api import expect
 
 import rigray
 from rigray.server.passes import workbench_link
+from tests.observe.test_masking import CONTACT, bounce, finding
 from tests.server.calling import Caller
 from tests.support import wait_until
 
@@ -234,3 +235,18 @@ def test_a_missing_run_and_a_lost_server_are_explained(page, visit, local):
     expect(page.locator("html")).to_have_css("color-scheme", "dark")
     app.shutdown()
     expect(page.get_by_role("alert")).to_have_text(re.compile("may be out of date"))
+
+
+def test_a_marked_value_is_on_no_page(page, visit, local):
+    graph = finding().add_node("confirm", type="human", prompt="Write to {{ value }}?").add_edge("find", "confirm")
+    app = local(graph.add_node("bounce", bounce, on_error="continue").add_edge("find", "bounce"))
+    run = app.submit("Kim")
+    wait_until(lambda: app.pending() and run.detail().warnings)
+    replies = []
+    page.on("requestfinished", lambda request: replies.append(request.response()))
+    server = visit(app, f"runs/{run.id}")
+    expect(page.get_by_text("mail to [redacted] bounced").first).to_be_visible()
+    assert CONTACT not in page.content()
+    page.goto(f"{server.url}/workbench/#/questions")
+    expect(page.get_by_text("Write to [redacted]?")).to_be_visible()
+    assert not [reply.url for reply in replies[:] if "/v1/" in reply.url and CONTACT in reply.text()]

@@ -65,3 +65,11 @@ def test_the_wheel_holds_every_file_of_the_workbench():
 def test_a_server_draws_without_importing_what_builds_graphs():
     script = "import sys, rigray.client.pictures; print({'networkx', 'pydantic', 'yaml'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "set()"
+
+
+def test_a_link_stays_used_after_a_restart(local, store):
+    link, statuses = passes.issue("the-token", "link"), []
+    for _ in range(2):
+        with local(one_node(), store=store) as app:
+            statuses.append(Caller(app.serve(0, token="the-token").url, link).post("/workbench/sign-in").status)
+    assert statuses == [200, 401]

@@ -7,6 +7,7 @@ import pytest
 from benchmarks import history as benchmark
 from rigray.journal import search
 from rigray.journal.reader import JournalReader
+from rigray.journal.turns import at_once
 from tests.server.calling import served
 
 
@@ -54,7 +55,7 @@ def instructions(store, count):
         for text in ("", "parse", "invert", "chat-3", "key-9", "nothing", benchmark.run_id(9), "190000"):
             for status in (None, "succeeded", "failed", "cancelled"):
                 counts.append(0)
-                search.search_runs(journal, text, status)
+                at_once(search.search_runs(journal, text, status))
     return max(counts)
 
 

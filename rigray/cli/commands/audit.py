@@ -60,7 +60,8 @@ def audit(arguments: argparse.Namespace) -> None:
 
 
 def _entries(arguments: argparse.Namespace, wanted: dict[str, Any]) -> list[AuditEntry]:
-    from rigray.journal.audit import AuditFilter, at_once, entries
+    from rigray.journal.audit import AuditFilter, entries
+    from rigray.journal.turns import at_once
 
     if url := server_url(arguments):
         with rigray.connect(url) as app:
@@ -71,8 +72,9 @@ def _entries(arguments: argparse.Namespace, wanted: dict[str, Any]) -> list[Audi
 
 def _costs(arguments: argparse.Namespace, wanted: dict[str, Any]) -> list[Spending]:
     """Topologies are ranked over all the folder's stores."""
-    from rigray.journal.audit import AuditFilter, at_once, costs, ranked
+    from rigray.journal.audit import AuditFilter, costs, ranked
     from rigray.journal.reader import JournalReader
+    from rigray.journal.turns import at_once
 
     if url := server_url(arguments):
         with rigray.connect(url) as app:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import contextlib
+import re
 import sys
 
 import rigray
@@ -42,6 +43,8 @@ def export(arguments: argparse.Namespace) -> None:
     """Write recorded runs to a case file, for rigray replay. Sensitive values are masked."""
     from rigray.replaying import export_cases
 
+    if re.fullmatch("[0-9a-f]{23}", arguments.cases):
+        raise BadInput(f"name the file to write before the runs: rigray export cases.jsonl {arguments.cases}")
     options = {name: getattr(arguments, name) for name in ("status", "revision", "limit", "overwrite")}
     url = server_url(arguments)
     with rigray.connect(url) if url else open_store(arguments, next(iter(arguments.runs), None)) as source:
@@ -61,6 +64,8 @@ def replay(arguments: argparse.Namespace) -> int:
 
     if bool(arguments.node) != bool(arguments.code or arguments.set):
         raise BadInput("--node names the node that --code or --set changes. Give both, or neither.")
+    if arguments.file.endswith(".jsonl"):
+        raise BadInput(f"name the case file before the topology: rigray replay {arguments.file} {arguments.cases}")
     with contextlib.redirect_stdout(sys.stderr):  # what nodes print is not the report
         graph = rigray.load(arguments.file)
         if arguments.node:

@@ -15,7 +15,7 @@ function callDetails(call) {
   const used = call.usage?.tokens ? ` · ${plural(call.usage.tokens, "token")}` : "";
   const state = call.is_open ? "waiting" : call.error ? "failed" : "succeeded";
   return h("details.part",
-    h("summary", badge(state), ` ${call.kind} ${call.target} `, h("small", !call.is_open && duration(call.elapsed_s), used)),
+    h("summary", badge(state), call.kind === "ask" ? " question " : ` ${call.kind} ${call.target} `, h("small", !call.is_open && duration(call.elapsed_s), used)),
     h(".stack", value("Sent", call.input), call.error ? failure(call.error) : !call.is_open && value("Returned", call.output)),
   );
 }

@@ -26,7 +26,7 @@ export function waterfall({ run, steps }, end, { selected, showsAll, onselect, o
         bar("queue", "queued", a.started - a.queued_s, a.queued_s),
         bar(a.error ? "failed" : "succeeded", `attempt ${a.number}`, a.started, a.elapsed_s),
       ]),
-      step.calls.slice(0, MAX_ROWS).map((c) => bar("call", `${c.kind} ${c.target}`, c.time, c.is_open ? end - c.time : c.elapsed_s)),
+      step.calls.slice(0, MAX_ROWS).map((c) => bar("call", c.kind === "ask" ? "question" : `${c.kind} ${c.target}`, c.time, c.is_open ? end - c.time : c.elapsed_s)),
     ),
     h("span.number", step.attempts.length ? duration(sum(step.attempts, (a) => a.elapsed_s)) : step.status),
   );
