@@ -146,3 +146,12 @@ def with_secrets():
                 request = urllib.request.Request(served.url + path, None, {"Authorization": f"Bearer {served.token}"})
                 with urllib.request.urlopen(request) as reply:
                     print(reply.read().decode())
+
+
+def through_a_broker(url, topic):
+    via = {"url": url, "topic": topic}
+    graph = rigray.TopologyGraph("shop").add_node("ask", type="topology", deployment="peer", via=via)
+    with rigray.deploy(rigray.TopologyGraph.chain("peer", wrap, exports={"via": via}), host="local") as peer:
+        peer.serve(port=0)
+        with rigray.deploy(graph, host="local") as app:
+            assert app.run(3) == 3

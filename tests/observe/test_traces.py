@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.events.broker_servers import new_topic, redis_server  # noqa: F401
 from tests.events.served import receiver  # noqa: F401
 from tests.observe.collector import collector  # noqa: F401
 from tests.observe.programs import CALLER, CONTACT, KEY, TRACE, TRACEPARENT
@@ -44,6 +45,12 @@ def test_one_trace_crosses_actors_a_model_a_tool_and_a_federated_call(collector)
     shown = json.loads(cli("show", trace, "--json").stdout)
     assert (shown["run"]["id"], shown["trace"]) == (step.attributes["rigray.run.id"], trace)
     assert (step.attributes["rigray.revision"], step.attributes["rigray.version"]) == (1, shown["steps"][0]["version"])
+
+
+def test_one_trace_crosses_a_broker(collector, redis_server):
+    collector.run("through_a_broker", redis_server.url, new_topic())
+    assert "run shop > step ask > deployment peer > run peer > step wrap > own work" in collector.paths()
+    assert len({span.trace for span in collector.spans}) == 1
 
 
 def test_a_trace_goes_on_after_a_restart_through_retries_spokes_and_child_runs(collector):
