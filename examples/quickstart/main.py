@@ -49,7 +49,7 @@ def main() -> None:
         traffic.let_pass(1000)
 
         rollout = app.canary("rank", triage.rank_with_a_bug, steps=[0.1, 0.5])
-        print(f"a canary with a bug was {rollout.wait(timeout=120)}: {rollout.report().verdict}")
+        print(f"a canary with a bug was {rollout.wait(timeout=120)} after {rollout.report().candidate.steps} steps")
         app.canary("rank", triage.rank_by_plan, weight=0.25)
         print(f"revision {app.revision}: a mended canary takes 25% of runs")
         traffic.let_pass(1000)

@@ -131,13 +131,8 @@ def runs_query(journal: JournalReader, status: str | None, limit: int, before: s
     return (yield from run_infos(journal, runs))
 
 
-def revision_history(journal: JournalReader, limit: int = 20) -> list[HistoryEntry]:
-    """Return the latest revisions, newest first."""
-    return at_once(revisions_query(journal, limit))
-
-
 def revisions_query(journal: JournalReader, limit: int) -> Query[list[HistoryEntry]]:
-    """Like `revision_history`, with pauses."""
+    """Return the latest revisions, newest first."""
     entries = []
     for c in journal.changes()[::-1][: max(limit, 0)]:
         diff = changes.diff(journal.revision(c.number - 1), journal.revision(c.number)) if c.number > 1 else ""

@@ -13,18 +13,15 @@ from typing import TYPE_CHECKING, Any
 import msgspec
 from msgspec.structs import replace
 
-from rigray.core.records import Question, Reopened, Spent
+from rigray.core.records import Reopened, Spent
 from rigray.core.state import CODE, RUNNING
 from rigray.errors import BadInput, Failure, NotFound, RigrayError, StoreError, Unavailable
-from rigray.journal import history
-from rigray.journal.cases import read_case
 from rigray.journal.writer import Superseded
 from rigray.runtime import status
 from rigray.runtime.audit import Audit
 from rigray.runtime.callers import Caller
-from rigray.spec.cases import Case
 from rigray.spec.messages import Reply, Request, Usage
-from rigray.spec.reports import Applied, HistoryEntry, Moved, Status
+from rigray.spec.reports import Applied, Moved, Status
 from rigray.spec.revision import Bundle, Change, Package, Revision
 from rigray.spec.values import decode
 
@@ -109,9 +106,6 @@ class Control:
     def on_bundles(self, digests: list[str]) -> dict[str, Bundle]:
         return {digest: bundle for digest in digests if (bundle := self._journal.bundle(digest))}
 
-    def on_history(self, limit: int) -> list[HistoryEntry]:
-        return history.revision_history(self._journal, limit)
-
     async def on_edit(self, package: Package, change: Change, expect: int, withdraw: list[str]) -> Applied:
         return await self._scheduler.revisions.edit(package, change, expect, withdraw)
 
@@ -126,15 +120,6 @@ class Control:
         return await self._scheduler.revisions.rollback(change, to)
 
     # Runs.
-
-    def on_run(self, run_id: str) -> history.RunInfo:
-        return history.run_info(self._journal, run_id)
-
-    def on_run_detail(self, run_id: str) -> history.RunDetail:
-        return history.run_detail(self._journal, run_id)
-
-    def on_runs(self, status: str | None, limit: int, before: str | None) -> list[history.RunInfo]:
-        return history.list_runs(self._journal, status, limit, before)
 
     def on_spent(self, run_id: str) -> Usage:
         """Return what a run with a budget has used since it was last opened."""
@@ -155,9 +140,6 @@ class Control:
         source = self._journal.require_run(run_id).header
         return new_id, self._scheduler.store.fork(source, new_id, from_nodes, latest=latest).revision
 
-    def on_case(self, run_id: str) -> Case:
-        return read_case(self._journal, run_id)
-
     def on_cancel(self, run_id: str) -> bool:
         return self._scheduler.cancel(run_id)
 
@@ -174,9 +156,6 @@ class Control:
                 self._scheduler.tick()
         refused = {run_id: why for run_id, why in obstacles.items() if why}
         return Moved(moved=[run_id for run_id in obstacles if run_id not in refused], refused=refused)
-
-    def on_pending(self, run_id: str | None) -> list[Question]:
-        return self._journal.questions("root = ?", [run_id]) if run_id else self._journal.questions()
 
     def on_answer(self, question_id: str, value: bytes | None, by: str = "") -> None:
         """Answer a question, or with None have its call made again."""

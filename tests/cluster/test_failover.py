@@ -5,7 +5,6 @@ import contextlib
 import itertools
 import os
 import shutil
-import signal
 import sys
 import threading
 import time
@@ -72,7 +71,7 @@ def steady_orders(app):
 
 def suffer(tally, server, store):
     app = rigray.connect("orders")
-    outages, held = {}, {}
+    outages, held, dead = {}, {}, set()
 
     def survive(name, fault):
         held[name] = app.submit(name)
@@ -85,16 +84,19 @@ def suffer(tally, server, store):
         outages[name] = (serving, time.monotonic() - began)
 
     def kill_machine(raylet):
-        under_it = [pid for pid in [app.status().pid, *everyone()] if raylet_of(pid) == raylet]
-        for pid in (raylet, *under_it):
-            os.kill(pid, signal.SIGKILL)
+        machine = psutil.Process(raylet)
+        machine.suspend()  # so that it starts no further process
+        for process in (machine, *machine.children(recursive=True)):
+            with contextlib.suppress(psutil.NoSuchProcess):
+                process.kill()
+        dead.add(raylet)
 
     def everyone():
         return [pid for node in ("reserve", "pack", "label") for pid in actors(app, node)]
 
     def all_are_back():
         with contextlib.suppress(psutil.NoSuchProcess, StopIteration):  # one that has died is still listed
-            return len(set(everyone())) == 4 and all(map(raylet_of, everyone()))
+            return len(set(everyone())) == 4 and dead.isdisjoint([*map(raylet_of, everyone())])
 
     with steady_orders(app) as accepted:
         schedulers = raylet_of(app.status().pid)
