@@ -25,3 +25,7 @@ async def add_one_in_500_ms(x: int) -> int:
 
 async def total(short: int, long: int) -> int:
     return short + long
+
+
+async def append_one(text: str) -> str:
+    return f"{text}1"

@@ -84,6 +84,13 @@ def resolve(graph: TopologyGraph, *, strict: bool, found: list[str] | None = Non
     return resolved, resolution
 
 
+def _mapping(data: Any, *path: str) -> dict[str, Any]:
+    """Look into data that has not been checked yet. Its spec says what is wrong with anything but a mapping."""
+    if not isinstance(data, dict):
+        return {}
+    return _mapping(data.get(path[0]), *path[1:]) if path else data
+
+
 class _Resolver:
     def __init__(self, graph: TopologyGraph, resolution: Resolution, prefix: str = "") -> None:
         self._graph = graph
@@ -173,7 +180,7 @@ class _Resolver:
     def _capture(self, keys: dict[str, Any], path: KeyPath, subject: str, folders: list[Path]) -> dict[str, Any]:
         if "code" in keys:
             return keys
-        given, kept = keys["call"], keys.get(KEPT, {})
+        given, kept = keys["call"], _mapping(keys, KEPT)
         keys = {key: part for key, part in keys.items() if key != KEPT}
         if isinstance(given, str):
             given = self._variables.fill({"call": given}, path, self._problems)["call"]
@@ -202,7 +209,7 @@ class _Resolver:
 
     def _typed(self, section: str, keys: dict[str, Any], path: KeyPath) -> Spec | None:
         subject = f'{section} "{path[1]}"'
-        keys = {"type": "function", **keys.get("code", {}).get("options", {}), **keys} if "call" in keys else keys
+        keys = {"type": "function", **_mapping(keys, "code", "options"), **keys} if "call" in keys else keys
         kind = self._spec_class(section, keys, path, subject)
         return self._problems.validate(kind, keys, path, subject) if kind else None
 
@@ -245,7 +252,7 @@ class _Resolver:
             keys = {**keys, "graph": child.document()}
         verbatim = {*_ALWAYS_TEMPLATES, *kind.template_keys} - set(kind.variable_keys)
         keys = self._variables.fill(keys, path, self._problems, verbatim)
-        options = {**(self._defaults if inherit else {}), **keys.get("code", {}).get("options", {}), **keys, "id": id}
+        options = {**(self._defaults if inherit else {}), **_mapping(keys, "code", "options"), **keys, "id": id}
         spec = self._problems.validate(kind, options, path, subject)
         return ResolvedNode(keys, spec, path, child=child) if spec else None
 
