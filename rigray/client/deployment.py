@@ -12,6 +12,7 @@ from rigray.client.connection import Connection
 from rigray.client.editing import Editing, change_by_us
 from rigray.client.events import EventOperations
 from rigray.client.observing import Observing
+from rigray.client.pruning import Pruning
 from rigray.client.runs import Run, output_of
 from rigray.client.serving import Serving
 from rigray.client.submitting import submission
@@ -46,7 +47,7 @@ class Question:
         return cls(q.id, q.root, q.node, q.kind, q.prompt, decode(q.schema or b"null"), q.asked, q.deadline)
 
 
-class Deployment(Editing, Serving, EventOperations, Observing, Tables):
+class Deployment(Editing, Serving, EventOperations, Observing, Pruning, Tables):
     """What `rigray.deploy` and `rigray.connect` return. Any thread may use it, inside an event loop too."""
 
     def __init__(self, connection: Connection, *, owns: bool, release: Callable[[], None] = lambda: None) -> None:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from rigray.core import records as r
-from rigray.errors import BadInput, Failure, suggest
+from rigray.errors import BadInput, Failure, NotFound, suggest
 from rigray.journal.masking import masker_query, sensitive_fields
 from rigray.journal.reader import JournalReader, StoredRun
 from rigray.journal.turns import Query, at_once
@@ -103,7 +103,8 @@ def run_infos(journal: JournalReader, runs: list[StoredRun]) -> Query[list[RunIn
     for run in runs:
         h = run.header
         masker = yield from masker_query(journal, h.root or h.id, fields if run.failure or h.key or h.session else ())
-        infos.append(_info(run, masker))
+        if not fields or journal.database.query("SELECT 1 FROM runs WHERE number = ?", [h.number]):
+            infos.append(_info(run, masker))  # one that was pruned meanwhile has an incomplete masker
     return infos
 
 
@@ -123,7 +124,8 @@ def runs_query(journal: JournalReader, status: str | None, limit: int, before: s
         where += " AND status = ?" if status == "succeeded" else " AND status != 'succeeded' AND status = ?"
     top = journal.last_run_number() + 1 if before is None else journal.require_run(before).header.number
     runs: list[StoredRun] = []
-    while len(runs) < limit and top > 0:
+    [(low,)] = journal.database.query("SELECT coalesce(min(number), ?) FROM runs", [top])
+    while len(runs) < limit and top > low:
         page = [top, top - _STRETCH, *given, limit - len(runs)]
         runs += journal.runs(f"{where} ORDER BY number DESC LIMIT ?", page, values=False)
         top -= _STRETCH
@@ -174,7 +176,9 @@ def run_info(journal: JournalReader, run_id: str) -> RunInfo:
 
 def info_query(journal: JournalReader, run_id: str) -> Query[RunInfo]:
     """Like `run_info`, with pauses."""
-    return (yield from run_infos(journal, [find_run(journal, run_id)]))[0]
+    for info in (yield from run_infos(journal, [find_run(journal, run_id)])):
+        return info
+    raise NotFound(f'the run "{run_id}" was deleted while it was being read')
 
 
 def find_run(journal: JournalReader, name: str) -> StoredRun:
@@ -201,6 +205,7 @@ def detail_query(journal: JournalReader, run_id: str) -> Query[RunDetail]:
         elif step.status == "running" and run.status == "parked":
             step.status = "waiting"
     masker = yield from masker_query(journal, run.header.root or run.header.id)
+    find_run(journal, run.header.id)  # had another process pruned it meanwhile, the masker would be incomplete
     detail = RunDetail(_info(run, masker), decode(run.header.input), decode(run.output), steps, timeline.warnings)
     detail.taken, detail.trace = list(timeline.taken), trace_of(journal, run.header.root or run.header.id)
     if masker:

@@ -20,6 +20,8 @@ _decode_records = msgspec.msgpack.Decoder(list[AnyRecord]).decode
 _decode_header = msgspec.msgpack.Decoder(Header).decode
 _RUN_COLUMNS = "header, status, revision, ended, output, failure"
 _UNFINISHED = "status != 'succeeded' AND status"  # the first half lets the partial index be used
+LAST_RUN_NOTE = "last run number"
+"""The note that pruning leaves, so that no run gets the number of one that was deleted."""
 _ROWS = 32
 """How many rows are fetched at a time where there may be very many."""
 
@@ -119,7 +121,8 @@ class JournalReader:
             runs = self.runs(f"root = ? AND number > ? ORDER BY number LIMIT {_ROWS}", [root, runs[-1].header.number])
 
     def last_run_number(self) -> int:
-        return int(self.database.query("SELECT coalesce(max(number), 0) FROM runs")[0][0])
+        [(stored,)] = self.database.query("SELECT coalesce(max(number), 0) FROM runs")
+        return int(max(stored, self.note(LAST_RUN_NOTE) or 0))
 
     def next_wake(self) -> float | None:
         wake: float | None = self.database.query("SELECT min(wake) FROM runs WHERE wake IS NOT NULL")[0][0]

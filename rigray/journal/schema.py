@@ -29,6 +29,12 @@ TABLES = [
     "CREATE INDEX records_by_run ON records (run, position)",
     "CREATE TABLE blobs (digest {bytes} PRIMARY KEY, value {bytes} NOT NULL)",
     "CREATE TABLE blob_uses (run {int} NOT NULL, digest {bytes} NOT NULL, PRIMARY KEY (run, digest))",
+    "CREATE INDEX blob_uses_by_digest ON blob_uses (digest)",
+    # The ids of each fork and of the run that it was made from.
+    "CREATE TABLE forks (run TEXT PRIMARY KEY, source TEXT NOT NULL)",
+    "CREATE INDEX forks_by_source ON forks (source)",
+    # The numbers of deleted runs whose records and blobs have yet to go.
+    "CREATE TABLE pruned (run {int} PRIMARY KEY)",
     """CREATE TABLE questions (
         id TEXT PRIMARY KEY, run TEXT NOT NULL, root TEXT NOT NULL, step TEXT NOT NULL, call TEXT NOT NULL,
         kind TEXT NOT NULL, asked {real} NOT NULL, question {bytes} NOT NULL)""",
@@ -64,7 +70,9 @@ def check_format(database: Database) -> str | None:
 
 
 def create(database: Database, name: str) -> None:
+    # Left to itself, SQLite would give out the positions of the newest rows again once they are deleted.
+    serial = database.types["serial"].replace("INTEGER PRIMARY KEY", "INTEGER PRIMARY KEY AUTOINCREMENT")
     with database.transaction():
         for statement in TABLES:
-            database.execute(statement.format(**database.types))
+            database.execute(statement.format_map(database.types | {"serial": serial}))
         database.execute("INSERT INTO deployment VALUES (?, ?, 0, '')", [name, FORMAT])

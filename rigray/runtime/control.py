@@ -7,7 +7,7 @@ import functools
 import inspect
 import time
 import typing
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING, Any
 
 import msgspec
@@ -19,7 +19,9 @@ from rigray.errors import BadInput, Failure, NotFound, RigrayError, StoreError, 
 from rigray.journal.writer import Superseded
 from rigray.runtime import status
 from rigray.runtime.audit import Audit
+from rigray.runtime.browsing import Browsing
 from rigray.runtime.callers import Caller
+from rigray.runtime.waits import Waits
 from rigray.spec.messages import Reply, Request, Usage
 from rigray.spec.reports import Applied, Moved, Status
 from rigray.spec.revision import Bundle, Change, Package, Revision
@@ -41,6 +43,24 @@ class Control:
         self._scheduler = scheduler
         self._engine = scheduler.engine
         self._journal = scheduler.journal
+        self._readers = 0
+        self._read = asyncio.Event()
+
+    async def no_readers(self) -> None:
+        """Return once no request is halfway through reading runs, which must not be deleted under it."""
+        while self._readers:
+            self._read.clear()
+            await self._read.wait()
+
+    async def _awaited(self, part: object, result: Awaitable[Any]) -> Any:
+        if not isinstance(part, Browsing | Audit | Waits):
+            return await result
+        self._readers += 1
+        try:
+            return await result
+        finally:
+            self._readers -= 1
+            self._read.set()
 
     async def serve(self, caller: Caller, request: Request) -> None:
         scheduler = self._scheduler
@@ -58,7 +78,9 @@ class Control:
             except (TypeError, msgspec.ValidationError) as error:
                 raise BadInput(f"{request.method}: {error}") from None
             result = method(**arguments, **own)
-            reply = Reply(request.ticket, msgspec.json.encode(await result if inspect.isawaitable(result) else result))
+            if inspect.isawaitable(result):
+                result = await self._awaited(method.__self__, result)
+            reply = Reply(request.ticket, msgspec.json.encode(result))
         except (StoreError, Superseded) as error:
             caller.link.send([Reply(request.ticket, None, error.to_failure())])
             raise
@@ -138,7 +160,9 @@ class Control:
                 raise BadInput(f'there is already a run "{new_id}"')
             return new_id, made.header.revision
         source = self._journal.require_run(run_id).header
-        return new_id, self._scheduler.store.fork(source, new_id, from_nodes, latest=latest).revision
+        fork = self._scheduler.store.fork(source, new_id, from_nodes, latest=latest)
+        self._journal.defer("INSERT INTO forks VALUES (?, ?)", [new_id, source.id])
+        return new_id, fork.revision
 
     def on_cancel(self, run_id: str) -> bool:
         return self._scheduler.cancel(run_id)

@@ -23,6 +23,7 @@ EXTENSIONS: tuple[str, ...] = (
     "rigray.runtime.ingress:Ingress",
     "rigray.runtime.delivery:Delivery",
     "rigray.runtime.browsing:Browsing",
+    "rigray.runtime.pruning:Pruning",
 )
 """Each is built anew whenever the scheduler starts or reloads."""
 _built: weakref.WeakValueDictionary[tuple[int, type], Any] = weakref.WeakValueDictionary()

@@ -26,7 +26,18 @@ from rigray.server.bodies import read_body
 from rigray.server.published import Published
 from rigray.server.replies import Cause, Refusal, refuse, reply
 
-ROUTE_MODULES = ("probes", "runs", "operations", "edits", "relay", "forks", "observing", "openapi", "workbench")
+ROUTE_MODULES = (
+    "probes",
+    "runs",
+    "operations",
+    "edits",
+    "relay",
+    "forks",
+    "observing",
+    "pruning",
+    "openapi",
+    "workbench",
+)
 """The modules of this package that declare routes."""
 MAX_REQUESTS = 10_000
 """How many may be under way at once."""

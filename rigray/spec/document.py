@@ -11,6 +11,7 @@ from rigray.spec.federation import Exports
 from rigray.spec.fields import Count, Duration, Flag, Identifier, Number, Positive, Rate, Schema, ServedPath, Spec, Text
 from rigray.spec.models import ModelSpec
 from rigray.spec.nodes import Options
+from rigray.spec.retention import parse_age
 
 
 def _condition(given: Any) -> Any:
@@ -23,6 +24,16 @@ def _rising(steps: list[float]) -> list[float]:
     return steps
 
 
+def _age(given: Any) -> Any:
+    seconds = parse_age(given)
+    return given if isinstance(given, str) else f"{seconds:f}s"
+
+
+def _retention(given: Any) -> Any:
+    return given if given is None or isinstance(given, dict | Retention) else {"runs": given}
+
+
+Age = Annotated[str, BeforeValidator(_age)]
 Measure = Literal["errors", "runs", "latency", "tokens", "cost", "score"]
 
 
@@ -93,6 +104,15 @@ class Quota(Spec):
     """Runs that may start, such as `600/min`."""
 
 
+class Retention(Spec):
+    """How long the store keeps what has ended."""
+
+    runs: Age
+    """Runs and events that ended longer ago are deleted, unless something needs them."""
+    keys: Age | None = None
+    """After this, an idempotency key no longer keeps its run, and is forgotten. By default, never."""
+
+
 class Api(Spec):
     """How the topology is published over HTTP."""
 
@@ -113,6 +133,10 @@ class Settings(Spec):
     execution: Execution = Field(default_factory=Execution)
     budget: Budget | None = None
     quota: Quota | None = None
+    retention: Annotated[
+        Retention | None, BeforeValidator(_retention, json_schema_input_type=Retention | str | None)
+    ] = None
+    """An age such as `30d` is short for `{runs: 30d}`. By default, nothing is deleted."""
     models: dict[str, ModelSpec] = Field(default_factory=dict)
     tools: dict[str, dict[str, Any]] = Field(default_factory=dict)
     memory: dict[str, dict[str, Any]] = Field(default_factory=dict)
