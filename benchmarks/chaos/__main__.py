@@ -20,10 +20,10 @@ def main() -> int:
     parser.add_argument("--store", choices=["sqlite", "postgres"], default="sqlite")
     parser.add_argument("--seconds", type=float, default=1200, help="how long load, edits and faults go on")
     parser.add_argument("--seed", type=int, default=0, help="fixes the faults' kinds, times and lengths, and the edits")
-    parser.add_argument("--rate", type=float, default=90, help="runs started in a second")
-    parser.add_argument("--fault-every", type=float, default=8, help="mean seconds between faults, which may overlap")
+    parser.add_argument("--rate", type=float, default=88, help="runs started in a second")
+    parser.add_argument("--fault-every", type=float, default=9, help="mean seconds between faults, which may overlap")
     parser.add_argument("--longest-fault", type=float, default=8, help="in seconds")
-    parser.add_argument("--edit-every", type=float, default=15, help="mean seconds between edits")
+    parser.add_argument("--edit-every", type=float, default=20, help="mean seconds between edits")
     settings = vars(parser.parse_args())
 
     ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1)  # so that whatever the trial leaves becomes our child

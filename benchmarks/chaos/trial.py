@@ -147,7 +147,7 @@ def judge(load: Load, store: str) -> bool:
         "steps left out": [(n, step) for n in load.right for step in STEPS if not counts[n, step]],
         "committed steps repeated": sorted(reading.repeated_after_commit),
         "once effects repeated": [n for n in numbers if counts[n, "charge"] > 1],
-        "actors left after the shutdown": left_behind(*ACTORS.values()),
+        "actors left after the shutdown": left_behind(*ACTORS.values(), f"ray::{NAME}/"),
     }
     print(f"steps that executed again before their commit, as they may: {counts.total() - len(counts):,}")
     for title, found in breaches.items():

@@ -26,6 +26,8 @@ class Attempts:
     def __init__(self, board: Board, on_stuck: Callable[[Step], None]) -> None:
         self.workers: dict[str, Worker] = {}
         self.next_deadline = math.inf
+        self.heard_until = math.inf
+        """What workers sent before this has been read. A later deadline waits, as its result may be unread."""
         self._board = board
         self._on_stuck = on_stuck
 
@@ -143,8 +145,14 @@ class Attempts:
         self._board.out.sends[step.worker.id].append(Stop(step.run.id, step.key))
         self.detach(step)
 
+    def sent_late(self, delay_s: float) -> None:
+        """The orders of this moment leave after a delay, which is not counted against their attempts."""
+        for step in [step for worker in self.workers.values() for step in worker.steps]:
+            if self._board.now == (step.stopped_at if step.stopping else step.started):
+                step.due += delay_s
+
     def enforce_deadlines(self) -> None:
-        now = self._board.now
+        now = min(self._board.now, self.heard_until)
         self.next_deadline = math.inf
         for step in [step for worker in self.workers.values() for step in worker.steps]:
             if step.worker is None or not (step.state is RUNNING or step.stopping):

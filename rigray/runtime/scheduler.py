@@ -26,6 +26,7 @@ from rigray.spec.messages import Hello
 from rigray.spec.secrets import Scrubber
 
 _Result = TypeVar("_Result")
+_SLOW_COMMIT_S = 0.1
 
 
 class Scheduler:
@@ -54,6 +55,7 @@ class Scheduler:
         self._is_stirred = False
         self._timer: asyncio.TimerHandle | None = None
         self._timer_due = math.inf
+        self._last_tick = time.time()
 
     async def start(self, *, serve: bool) -> None:
         """Resume from the journal. Without `serve`, no worker is started until a deploy says which revision to run."""
@@ -138,6 +140,7 @@ class Scheduler:
     def _tick(self) -> None:
         engine, callers, store = self.engine, self.callers, self.store
         engine.now = time.time()
+        engine.steps.attempts.heard_until, self._last_tick = self._last_tick, engine.now  # sockets are read in between
         if store.next_wake <= engine.now and self.fleet.is_active:
             store.wake_due()
         engine.advance()
@@ -149,6 +152,8 @@ class Scheduler:
         for extension in self.extensions:
             extension.before_commit(commands)
         self.journal.commit(commands, engine.now)
+        if (delay_s := time.time() - engine.now) > _SLOW_COMMIT_S:
+            engine.steps.attempts.sent_late(delay_s)
 
         self._is_stirred = False
         self.fleet.act(commands)
