@@ -58,7 +58,7 @@ class Pruner:
         for first in self._needs.old_roots(bottom, top):
             roots = self._needs.inseparable(first)
             if need := self._needs.of(roots):
-                if old := sum(root.is_old for root in roots):
+                if old := sum(1 for root in roots if root.is_old):
                     report.spared[need] = report.spared.get(need, 0) + old
             else:
                 going += roots
