@@ -7,9 +7,13 @@ from collections.abc import Iterable, Sequence
 from contextlib import AbstractContextManager
 from typing import Any, Protocol
 
-from rigray.errors import BadInput
+from rigray.errors import BadInput, StoreError
 
 Row = tuple[Any, ...]
+
+
+class Rejected(StoreError):
+    """The store works, and refuses these values. Trying them again would change nothing."""
 
 
 class Database(Protocol):

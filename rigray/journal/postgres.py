@@ -17,7 +17,7 @@ from psycopg.conninfo import conninfo_to_dict
 from psycopg.sql import SQL, Identifier
 
 from rigray.errors import BadInput, NotFound, StoreError, suggest
-from rigray.journal.database import Row, shown
+from rigray.journal.database import Rejected, Row, shown
 from rigray.spec.units import parse_duration
 
 TIMEOUT_VARIABLE = "RIGRAY_POSTGRES_TIMEOUT"
@@ -198,6 +198,8 @@ def _connect(url: str) -> _Connection:
 def _unusable(name: str, error: psycopg.Error) -> StoreError:
     """Only the first line is kept: the detail of an error can quote a row."""
     reason = str(error).partition("\n")[0] or "it does not answer"
+    if isinstance(error, psycopg.DataError | psycopg.IntegrityError | psycopg.errors.ProgramLimitExceeded):
+        return Rejected(f"the store {name} refuses a value: {reason}")
     return StoreError(f"the store {name} cannot be used: {reason}")
 
 

@@ -12,7 +12,7 @@ from typing import Any
 import filelock
 
 from rigray.errors import BadInput, NotFound, StoreError
-from rigray.journal.database import Row
+from rigray.journal.database import Rejected, Row
 
 IN_MEMORY = ":memory:"
 _WRONG_PLACE = (sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_CANTOPEN)
@@ -42,6 +42,8 @@ class SqliteDatabase:
         return BadInput(f"the store {self.name} cannot be used: {reason}. Give the path of a store, or of a new file.")
 
     def _error(self, error: Exception) -> StoreError:
+        if isinstance(error, sqlite3.DataError | sqlite3.IntegrityError):
+            return Rejected(f"the store {self.name} refuses a value: {error}")
         return StoreError(f"the store {self.name} cannot be used: {error}")
 
     def try_lock(self) -> bool:

@@ -6,6 +6,7 @@ import itertools
 import os
 import socket
 import time
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -15,16 +16,31 @@ import msgspec
 from rigray.core.board import Commands
 from rigray.core.engine import FINISHED
 from rigray.core.records import Question
-from rigray.errors import AlreadyOwned, BadInput
+from rigray.core.state import Run
+from rigray.errors import AlreadyOwned, BadInput, StoreError
 from rigray.journal import schema
 from rigray.journal.blobs import INLINE_BYTES, BlobWriter
-from rigray.journal.database import Database
+from rigray.journal.database import Database, Rejected
 from rigray.journal.reader import JournalReader
 from rigray.spec.revision import Bundle, Change, Revision
 
 _pack = msgspec.msgpack.Encoder().encode
 _LOCK_PATIENCE_S = 2.0
 """An owner that has just been killed may take a moment to let go."""
+_BAD_VALUE = (Rejected, OverflowError, UnicodeError)
+_Statement = tuple[str, Sequence[Any]]
+
+
+class UnstorableRuns(StoreError):
+    """A commit failed because of what some runs hold. `reasons` has the id of each one's root."""
+
+    def __init__(self, reasons: dict[str, str]) -> None:
+        super().__init__("; ".join(f"run {id} cannot be stored: {reason}" for id, reason in reasons.items()))
+        self.reasons = reasons
+
+
+class _TrialPassed(Exception):
+    """Rolls a trial back."""
 
 
 class Superseded(AlreadyOwned):
@@ -35,7 +51,7 @@ class Journal(JournalReader):
     def __init__(self, database: Database, name: str) -> None:
         """Take the lease, creating the tables if there are none."""
         super().__init__(database)
-        self._deferred: list[tuple[str, Sequence[Any]]] = []
+        self._deferred: list[_Statement] = []
         try:
             self._check_name(name)
             self._lock(name)
@@ -77,6 +93,47 @@ class Journal(JournalReader):
 
     def commit(self, commands: Commands, now: float) -> None:
         """Write all that has happened since the last commit, in one transaction."""
+        deferred, self._deferred = self._deferred, []
+        try:
+            self._write(commands, deferred, now)
+        except _BAD_VALUE as error:
+            if reasons := self._blame(commands, deferred, now):
+                raise UnstorableRuns(reasons) from error
+            raise
+        for run in commands.touched:
+            run.log = []
+
+    def _blame(self, commands: Commands, deferred: list[_Statement], now: float) -> dict[str, str]:
+        """Try each run's share of a commit by itself, with its children's, and keep none of it."""
+
+        def root(run: Run) -> str:
+            return run.header.root or run.id
+
+        shares = defaultdict[str, Commands](Commands)
+        for run in commands.accepted:
+            shares[root(run)].accepted.append(run)
+        for run in commands.touched:
+            shares[root(run)].touched[run] = None
+        for run, wake in commands.statuses.items():
+            shares[root(run)].statuses[run] = wake
+        for question in commands.questions:
+            if isinstance(question, Question):
+                shares[question.root].questions.append(question)
+        statements = defaultdict[str, list[_Statement]](list)
+        for statement in deferred:  # one is about the run that it names, as in the audit trail
+            if named := next((part for part in statement[1] if type(part) is str and part in shares), None):
+                statements[named].append(statement)
+        reasons = {}
+        for id, share in shares.items():
+            try:
+                self._write(share, statements[id], now, is_trial=True)
+            except _BAD_VALUE as error:
+                reasons[id] = str(error)
+            except _TrialPassed:
+                pass
+        return reasons
+
+    def _write(self, commands: Commands, deferred: list[_Statement], now: float, *, is_trial: bool = False) -> None:
         blobs = BlobWriter()
         logs = []
         for run in commands.touched:
@@ -85,8 +142,7 @@ class Journal(JournalReader):
                 if len(data) > INLINE_BYTES:
                     data = _pack([blobs.stow_in(record, number) for record in run.log])
                 logs.append((number, data))
-            run.log = []
-        if not (logs or commands.accepted or commands.statuses or commands.questions or self._deferred):
+        if not (logs or commands.accepted or commands.statuses or commands.questions or deferred):
             return
         accepted = [
             (h.number, h.id, h.revision, h.key, h.session, h.root, h.created, _pack(blobs.stow_in(h, h.number)))
@@ -114,10 +170,12 @@ class Journal(JournalReader):
                 database.execute_many(_SET_STATUS, statuses)
             for question in commands.questions:
                 self._write_question(question)
-            deferred, self._deferred = self._deferred, []
             for sql, rows in itertools.groupby(deferred, key=lambda entry: entry[0]):
                 database.execute_many(sql, [parameters for _, parameters in rows])
             blobs.write(database)
+            if is_trial:
+                database.query("SELECT 1")  # which waits for the statements before it
+                raise _TrialPassed
 
     def _write_question(self, question: Question | tuple[str, str, str]) -> None:
         q = question

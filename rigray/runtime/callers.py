@@ -13,7 +13,7 @@ from rigray.core.board import Commands
 from rigray.core.engine import FINISHED, Crowding
 from rigray.core.records import Attempted, Header, Opened, Question, Requeued
 from rigray.core.state import Run
-from rigray.errors import Failure, NotFound, Overloaded, RigrayError, Unavailable
+from rigray.errors import BadInput, Failure, NotFound, Overloaded, RigrayError, Unavailable
 from rigray.observe import traceparent
 from rigray.runtime.links import Link
 from rigray.runtime.masks import Masks
@@ -116,6 +116,8 @@ class Callers:
             )
         elif (submit.key is not None or submit.resent) and self._join_existing(ticket, submit):
             pass
+        elif reason := self._scheduler.unstorable.get(submit.run):
+            self._refuse(ticket, BadInput(f"the run was not accepted: {reason}"))
         elif (crowding := engine.crowding()) is None and not self.held:
             self._accept(ticket, submit)
         elif crowding and (crowding.reject or len(self.held) >= MAX_HELD):

@@ -30,11 +30,15 @@ _SLOW_COMMIT_S = 0.1
 
 
 class Scheduler:
-    def __init__(self, name: str, journal: Journal, host: Host, secrets: dict[str, str]) -> None:
+    def __init__(
+        self, name: str, journal: Journal, host: Host, secrets: dict[str, str], unstorable: dict[str, str]
+    ) -> None:
         self.name = name
         self.journal = journal
         self.host = host
         self.secrets = secrets
+        self.unstorable = unstorable
+        """The runs that broke an earlier scheduler's commit, each with the reason. They would break the next too."""
         self.scrubber = Scrubber(secrets.values())
         self.engine = Engine(journal.last_run_number())
         self.store = Stored(self)
@@ -61,6 +65,7 @@ class Scheduler:
         """Resume from the journal. Without `serve`, no worker is started until a deploy says which revision to run."""
         self.stir()
         runs = self.store.load_unfinished()
+        self.store.fail_unstorable()  # before their workers hand in the same results again
         await self.fleet.adopt()
         self.stir()
         for run in runs:

@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 from rigray.errors import AlreadyOwned, RigrayError
 from rigray.journal.database import is_url, open_database
 from rigray.journal.sqlite import IN_MEMORY
-from rigray.journal.writer import Journal, Superseded
+from rigray.journal.writer import Journal, Superseded, UnstorableRuns
 from rigray.runtime.hosts import Host
 from rigray.runtime.links import Link
 from rigray.runtime.scheduler import Scheduler
@@ -60,6 +60,7 @@ class Service:
         self._launch = launch
         self._host = host
         self.secrets = _Secrets(launch.secrets)
+        self._unstorable: dict[str, str] = {}
 
     async def open(self, *, serve: bool) -> None:
         """Take the lease and resume. Raises if the store is owned or cannot be used."""
@@ -69,7 +70,7 @@ class Service:
         )
         scheduler = None
         try:
-            self.scheduler = scheduler = Scheduler(launch.name, journal, self._host, self.secrets)
+            self.scheduler = scheduler = Scheduler(launch.name, journal, self._host, self.secrets, self._unstorable)
             latest = dict(self.secrets)
             await scheduler.start(serve=serve)
             if serve:  # a worker that was being replaced still knows the credentials from before
@@ -101,6 +102,8 @@ class Service:
                 error,
                 exc_info=None if isinstance(error, RigrayError) else error,
             )
+            if isinstance(error, UnstorableRuns):
+                self._unstorable.update(error.reasons)
             scheduler.callers.close(for_good=False)
             scheduler.journal.close()
             if not await self.reopen(serve=scheduler.fleet.is_active):

@@ -14,7 +14,7 @@ from rigray.core.engine import FINISHED
 from rigray.core.forking import Fork
 from rigray.core.records import AnyRecord, Header, Moved, Warned
 from rigray.core.state import CODE, Run
-from rigray.errors import BadInput, Overloaded, Unavailable
+from rigray.errors import BadInput, Failure, Overloaded, Unavailable
 from rigray.journal.reader import StoredRun
 from rigray.journal.sessions import session_history
 
@@ -45,6 +45,19 @@ class Stored:
         )
         self._sessions_to_look_at.update(session for (session,) in queued)
         return [run for stored in self._journal.runs_with_status("running") for run in self._load(stored)]
+
+    def fail_unstorable(self) -> None:
+        """Fail the runs whose data broke a commit, so that all others can go on."""
+        scheduler = self._scheduler
+        for id, reason in scheduler.unstorable.items():
+            if (stored := self._journal.run(id)) is None:
+                continue  # it is refused when its caller submits it again
+            failure = scheduler.scrubber.failure(Failure("unstorable", f"its data cannot be stored: {reason}"))
+            if stored.status not in FINISHED:
+                self.wake(stored)
+            for run in [run for run in self._engine.runs.values() if id in (run.id, run.header.root)]:
+                self._engine.steps.fail_run(run, failure)
+            scheduler.after_commit(scheduler.unstorable.pop, id)
 
     def learn(self, number: int) -> None:
         """Make a revision known to the core, with those that hold replacements for its withdrawn versions."""
