@@ -18,7 +18,7 @@ _PR_SET_CHILD_SUBREAPER = 36
 def main() -> int:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.chaos", description=__doc__)
     parser.add_argument("--store", choices=["sqlite", "postgres"], default="sqlite")
-    parser.add_argument("--seconds", type=float, default=1200, help="how long load, edits and faults go on")
+    parser.add_argument("--seconds", type=float, default=1200, help="a machine that lags behind --rate takes longer")
     parser.add_argument("--seed", type=int, default=0, help="fixes the faults' kinds, times and lengths, and the edits")
     parser.add_argument("--rate", type=float, default=88, help="runs started in a second")
     parser.add_argument("--fault-every", type=float, default=9, help="mean seconds between faults, which may overlap")

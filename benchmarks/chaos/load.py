@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import time
+from collections.abc import Callable
 
 import aiohttp
 
@@ -13,31 +14,37 @@ from rigray.client.serving import Server
 _MAX_IN_FLIGHT = 5000
 _BEAT_S = 0.2
 _PAUSE_S = 1.0
-_DRAIN_S = 90.0
-"""Once the load has stopped, the runs that are left count as lost when none has ended for so long."""
+_STALL_S = 120.0
+"""When no run has ended for so long, the load and the faults stop. After as long again, those left count as lost."""
 
 
 class Load:
     def __init__(self, app: rigray.Deployment, server: Server, ledger: str) -> None:
         self.started = 0
         self.over_http = 0
+        self.lasted_s = 0.0
         self.accepted: dict[int, str] = {}
         self.right: set[int] = set()
         self.wrong: dict[int, str] = {}
         self._app, self._server, self._ledger = app, server, ledger
 
-    async def run(self, rate: float, seconds: float) -> None:
+    async def run(self, rate: float, seconds: float, when_all_started: Callable[[], None]) -> None:
+        """Start `rate * seconds` runs, which takes longer if too many are in flight, and wait for them."""
         tasks: set[asyncio.Task] = set()
         began, headers = time.monotonic(), {"Authorization": f"Bearer {self._server.token}"}
         connector = aiohttp.TCPConnector(limit=200)
         async with aiohttp.ClientSession(self._server.url, headers=headers, connector=connector) as self._http:
-            while (elapsed_s := time.monotonic() - began) < seconds:
-                while self.started < elapsed_s * rate and len(tasks) < _MAX_IN_FLIGHT:
+            last_start = began
+            while self.started < rate * seconds and (now := time.monotonic()) < last_start + _STALL_S:
+                while self.started < min(now - began, seconds) * rate and len(tasks) < _MAX_IN_FLIGHT:
+                    last_start = now
                     tasks.add(task := asyncio.create_task(self._follow(self.started)))
                     task.add_done_callback(tasks.discard)
                     self.started += 1
                 await asyncio.sleep(_BEAT_S)
-            while tasks and (await asyncio.wait(tasks, timeout=_DRAIN_S))[0]:
+            self.lasted_s = time.monotonic() - began
+            when_all_started()
+            while tasks and (await asyncio.wait(tasks, timeout=_STALL_S))[0]:
                 pass
             for task in tasks:
                 task.cancel()

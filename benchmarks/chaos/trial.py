@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import itertools
 import json
+import math
 import random
 import sys
 import threading
@@ -108,22 +109,20 @@ async def trial(settings: SimpleNamespace, store: str, postgres: Any) -> bool:
             asyncio.to_thread(edit, app, calm, settings.edit_every, settings.seed),
         )
         operator = asyncio.gather(asyncio.to_thread(operate, app, outside, ended))
-        asyncio.get_running_loop().call_later(settings.seconds, calm.set)
         progress = asyncio.create_task(show_progress(load))
         try:
-            await load.run(settings.rate, settings.seconds)
+            await load.run(settings.rate, settings.seconds, calm.set)
         finally:
             calm.set()
             ended.set()
             progress.cancel()
         (_, edits), (settled,) = await others, await operator
-    print(
-        f"{settings.store}, seed {settings.seed}: {settings.seconds:g} s, all ended by {time.monotonic() - began:.0f} s"
-    )
+    ended_s = time.monotonic() - began
+    print(f"{settings.store}, seed {settings.seed}: {load.lasted_s:.0f} s of load, all ended by {ended_s:.0f} s")
     print(f"runs: {load.started:,}, of which {load.over_http:,} over HTTP")
     for title, counts in (("faults", faults.struck), ("edits", edits), ("unknown outcomes", settled)):
         print(f"{title}: {counts.total():,} ({', '.join(f'{kind} {n:,}' for kind, n in sorted(counts.items()))})")
-    return judge(load, store)
+    return judge(load, store, math.ceil(settings.rate * settings.seconds))
 
 
 async def show_progress(load: Load) -> None:
@@ -134,13 +133,13 @@ async def show_progress(load: Load) -> None:
             print(f"{len(load.wrong):,} failed or wrong, such as {next(reversed(load.wrong.items()))}", flush=True)
 
 
-def judge(load: Load, store: str) -> bool:
+def judge(load: Load, store: str, planned: int) -> bool:
     with contextlib.closing(open_database(store, NAME)) as database:
         stored = dict(database.query("SELECT id, status FROM runs"))
-    reading, numbers = ledger.read(LEDGER), range(load.started)
+    reading, numbers = ledger.read(LEDGER), range(planned)
     counts = reading.executions
     breaches = {
-        "runs that never ended": [n for n in numbers if n not in load.right and n not in load.wrong],
+        "runs that never started or never ended": [n for n in numbers if n not in load.right and n not in load.wrong],
         "failed runs and wrong outputs": list(load.wrong.items()),
         "accepted runs not stored as succeeded": [id for id in load.accepted.values() if stored.get(id) != "succeeded"],
         "runs made twice": list(stored.keys() - load.accepted.values()),
