@@ -22,6 +22,16 @@ _STRETCH = 200
 """How many runs or events are looked at in a turn."""
 _ROWS, _BYTES = 500, 4 * 2**20
 """About how much a turn deletes."""
+_REMOVALS = (
+    "INSERT INTO pruned SELECT number FROM runs WHERE id IN ({})",
+    "INSERT INTO pruned SELECT number FROM runs WHERE root IN ({})",
+    "DELETE FROM traces WHERE run IN (SELECT number FROM runs WHERE id IN ({}))",
+    "DELETE FROM runs WHERE id IN ({})",
+    "DELETE FROM runs WHERE root IN ({})",
+    "DELETE FROM audit WHERE run IN ({})",
+    "DELETE FROM questions WHERE root IN ({})",
+    "DELETE FROM forks WHERE run IN ({})",
+)
 
 
 class Pruner:
@@ -78,17 +88,10 @@ class Pruner:
             last = str(journal.last_run_number()).encode()
             sql = "INSERT INTO notes VALUES (?, ?) ON CONFLICT (name) DO UPDATE SET note = excluded.note"
             database.execute(sql, [LAST_RUN_NOTE, last])
-            for sql in (
-                "INSERT INTO pruned SELECT number FROM runs WHERE id = ?",
-                "INSERT INTO pruned SELECT number FROM runs WHERE root = ?",
-                "DELETE FROM runs WHERE id = ?",
-                "DELETE FROM runs WHERE root = ?",
-                "DELETE FROM audit WHERE run = ?",
-                "DELETE FROM questions WHERE root = ?",
-                "DELETE FROM forks WHERE run = ?",
-            ):
-                database.execute_many(sql, [[root.id] for root in roots])
-            database.execute_many("DELETE FROM traces WHERE run = ?", [[root.number] for root in roots])
+            for start in range(0, len(roots), _STRETCH):
+                ids = [root.id for root in roots[start : start + _STRETCH]]
+                for sql in _REMOVALS:
+                    database.execute(sql.format(marks(ids)), ids)
 
     def _sweep(self) -> Query[None]:
         while self._owner and (numbers := [n for (n,) in self._query(f"SELECT run FROM pruned LIMIT {_STRETCH}")]):
@@ -97,7 +100,7 @@ class Pruner:
             size = "(SELECT length(value) FROM blobs WHERE blobs.digest = blob_uses.digest)"
             uses = self._some(f"SELECT run, digest, {size} FROM blob_uses WHERE {theirs}", numbers)
             with self._owner.transaction() as database:
-                database.execute_many("DELETE FROM records WHERE position = ?", records)
+                database.execute(f"DELETE FROM records WHERE position IN ({marks(records)})", [at for (at,) in records])
                 database.execute_many("DELETE FROM blob_uses WHERE run = ? AND digest = ?", uses)
                 database.execute_many(
                     "DELETE FROM blobs WHERE digest = ? AND NOT EXISTS (SELECT 1 FROM blob_uses WHERE digest = ?)",

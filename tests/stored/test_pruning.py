@@ -14,7 +14,7 @@ import pytest
 
 import rigray
 from rigray.journal.reader import JournalReader
-from tests.events.served import NEVER_AGAIN, ONE_TRY, graph_of
+from tests.events.served import NEVER_AGAIN, ONE_TRY, graph_of, post
 from tests.support import cli, more, traffic, wait_until
 
 NOW = "0s"
@@ -281,6 +281,16 @@ def test_the_command_prunes_by_url_and_a_stopped_store_which_shrinks(local, stor
     assert "deleted runs: 40," in cli("prune", "--older-than", NOW, "--keys-older-than", NOW, "--store", store).stdout
     assert left(store) == {}
     assert "://" in store or os.path.getsize(store) < size / 4
+
+
+def test_a_traced_run_is_pruned_on_either_host_by_the_command_in_its_folder(deploy):
+    app = deploy(echoing())
+    server = app.serve(port=0)
+    trace = {"traceparent": f"00-{'a' * 32}-{'b' * 16}-01", "Authorization": f"Bearer {server.token}"}
+    assert post(f"{server.url}/v1/runs", {"input": 1}, trace)[0] == 200
+    assert left(".rigray/shop.db")["traces"] == 1
+    assert "deleted runs: 1," in cli("prune", "--older-than", NOW).stdout
+    assert left(".rigray/shop.db") == {}
 
 
 KILLED = """
