@@ -88,7 +88,7 @@ class _Finder:
             spec = next(iter(models.values()))
         elif spec is None and name == DEFAULT_MODEL and "RIGRAY_MODEL" in environment:
             spec = ModelSpec(model=environment["RIGRAY_MODEL"])
-        elif spec is None and name != DEFAULT_MODEL and not models:
+        elif spec is None and name not in ("", DEFAULT_MODEL) and not models:
             spec = ModelSpec(model=name)
         if spec is None:
             if name != DEFAULT_MODEL:
