@@ -151,6 +151,7 @@ def start() -> None:
                     logging_level=logging.ERROR,
                     object_store_memory=_OBJECT_STORE_BYTES,
                     _temp_dir=folder,
+                    _system_config={"worker_niceness": 0},  # at Ray's 15, any busy program starves the scheduler
                 )
             except Exception as error:  # Ray raises the base class too
                 raise DeployFailed(

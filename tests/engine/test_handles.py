@@ -2,6 +2,7 @@
 
 import asyncio
 import itertools
+import os
 import sqlite3
 import stat
 
@@ -168,3 +169,7 @@ def test_a_tokenizer_s_marker_is_no_credential(local):
         "cut", lambda x, eos_token: x.split(eos_token), args={"eos_token": "<|end|1>"}
     )
     assert local(graph).run("one<|end|1>two") == ["one", "two"]
+
+
+def test_actors_have_the_priority_of_the_program_that_started_them(on_ray):
+    assert on_ray(TopologyGraph("nice").add_node("nice", lambda x: os.nice(0))).run() == os.nice(0)
