@@ -1,6 +1,8 @@
 """The model and the tool, on loopback. The tool charges whenever it is asked to: it has no idempotency of its own."""
 
 import asyncio
+import contextlib
+import http.client
 import random
 from collections import Counter
 
@@ -24,9 +26,18 @@ class Outside:
         """Listen, and return the URL."""
         loop = asyncio.get_running_loop()
         server = await loop.create_server(web.Server(self._answer, access_log=None), "127.0.0.1", 0, backlog=1024)
-        return f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}"
+        self._port = server.sockets[0].getsockname()[1]
+        return f"http://127.0.0.1:{self._port}"
+
+    def catch_up(self) -> None:
+        """From another thread, queue behind the connections that the tool has yet to accept: they may hold charges."""
+        with contextlib.closing(http.client.HTTPConnection("127.0.0.1", self._port)) as connection:
+            connection.request("GET", "/")
+            connection.getresponse()
 
     async def _answer(self, request: web.BaseRequest) -> web.Response:
+        if request.method == "GET":
+            return web.Response()
         try:
             body = await request.json()
         except ConnectionError:

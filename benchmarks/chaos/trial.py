@@ -87,9 +87,9 @@ def operate(app: rigray.Deployment, outside: Outside, stopping: threading.Event)
     settled = Counter[str]()
     while not stopping.wait(0.5):
         with contextlib.suppress(errors.Unavailable, errors.StoreError):
-            for question in app.pending():
-                if question.kind != "outcome" or time.time() < question.asked + _LOOK_AFTER_S:
-                    continue
+            due = [q for q in app.pending() if q.kind == "outcome" and q.asked + _LOOK_AFTER_S < time.time()]
+            outside.catch_up()
+            for question in due:
                 if receipt := outside.receipts.get(app.get_run(question.run_id).detail().input):
                     app.answer(question.id, receipt)
                 else:
