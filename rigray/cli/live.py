@@ -69,3 +69,13 @@ def connect(arguments: argparse.Namespace, default: str | None = None) -> Deploy
     raise NotFound(
         "no deployment is running from this folder. Give its server's --url, or its --name and its cluster's --address."
     )
+
+
+def connect_if_running(arguments: argparse.Namespace) -> Deployment | None:
+    """Return None where a store is to be used instead: one was given, or nothing runs from this folder."""
+    try:
+        return None if arguments.store else connect(arguments)
+    except NotFound:
+        if arguments.address or server_url(arguments):
+            raise
+        return None

@@ -94,13 +94,9 @@ class Engine(Board):
 
     def accept(self, header: Header, *, begin: bool = True, history: Value | None = None) -> Run:
         """Take on a new run. Without `begin` it is stored as queued, and waits for its turn in its session."""
-        self._last_number = header.number = self._last_number + 1
         if header.parent is None:
             header.revision = self.catalog.number
-            if self._intake:
-                self._intake.book(self.now)
-        run = self._enter(header)
-        self.out.accepted.append(run)
+        run = self._take_on(header)
         if begin:
             self.begin(run, history)
         else:
@@ -124,11 +120,7 @@ class Engine(Board):
     def fork(self, header: Header, fork: Fork) -> Run:
         """Take on a run, of the revision in its header, that reuses another's results. A refusal changes nothing."""
         fork.lay_out(Run(header, self.catalog.plan(header)), self.catalog)
-        self._last_number = header.number = self._last_number + 1
-        if self._intake:
-            self._intake.book(self.now)
-        run = self._enter(header)
-        self.out.accepted.append(run)
+        run = self._take_on(header)
         self.out.touched[run] = None
         to_open = fork.lay_out(run, self.catalog)
         for fan in list(run.fans.values()):
@@ -138,6 +130,14 @@ class Engine(Board):
                 self.steps.open(run, node, value)
         if not run.steps:
             self._settled(run)
+        return run
+
+    def _take_on(self, header: Header) -> Run:
+        self._last_number = header.number = self._last_number + 1
+        if header.parent is None and self._intake:
+            self._intake.book(self.now)
+        run = self._enter(header)
+        self.out.accepted.append(run)
         return run
 
     def _enter(self, header: Header) -> Run:

@@ -9,7 +9,7 @@ import sys
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
 
-from rigray.cli.live import add_target_options, connect, server_url
+from rigray.cli.live import add_target_options, connect, connect_if_running
 from rigray.cli.options import Commands, add_command, open_store, print_json, print_table, show_time, show_value
 from rigray.errors import BadInput, NotFound
 
@@ -44,13 +44,7 @@ def _reader(arguments: argparse.Namespace) -> Iterator[Deployment | StoredEvents
     """Ask the deployment that is meant or, if it is not running, read its store."""
     from rigray.journal.events import StoredEvents
 
-    try:
-        app = None if arguments.store else connect(arguments)
-    except NotFound:
-        if arguments.address or server_url(arguments):
-            raise
-        app = None
-    if app:
+    if app := connect_if_running(arguments):
         with app:
             yield app
     else:

@@ -5,9 +5,9 @@ from __future__ import annotations
 import argparse
 from typing import TYPE_CHECKING
 
-from rigray.cli.live import add_target_options, connect, server_url
+from rigray.cli.live import add_target_options, connect_if_running
 from rigray.cli.options import Commands, add_command, open_store, print_json, stores
-from rigray.errors import AlreadyOwned, BadInput, NotFound
+from rigray.errors import AlreadyOwned, BadInput
 
 if TYPE_CHECKING:
     from rigray.spec.retention import Pruned
@@ -54,13 +54,7 @@ def _pruned(arguments: argparse.Namespace) -> Pruned:
     from rigray.spec.retention import parse_ages
 
     ages = parse_ages(arguments.older_than, arguments.keys_older_than)
-    try:
-        app = None if arguments.store else connect(arguments)
-    except NotFound:
-        if arguments.address or server_url(arguments):
-            raise
-        app = None
-    if app:
+    if app := connect_if_running(arguments):
         with app:
             return app.prune(arguments.older_than, keys_older_than=arguments.keys_older_than, dry_run=arguments.dry_run)
     with open_store(arguments) as journal:
