@@ -78,8 +78,9 @@ class Attempts:
             step.awaited = step.answers = None
         if worker.suspect is not None:
             pools.vacated(worker, step)
-        if worker.retiring and not worker.steps:
-            self._board.out.kills.append(worker.id)
+        if worker.retiring:
+            worker.overdue.discard(step)
+            self._kill_if_idle(worker)
 
     def wait(self, step: Step, call: str) -> None:
         """The attempt waits for a call: it gives up its slot, and its timeout stands still."""
@@ -104,7 +105,10 @@ class Attempts:
         step.answers = [*(step.answers or ()), answer]
         if step.state is not WAITING or step.stopping:
             return
-        if step.worker.stuck:  # its pool may be filled by attempts that end only with the worker
+        self._seek_slot(step, step.worker)
+
+    def _seek_slot(self, step: Step, worker: Worker) -> None:
+        if worker.is_stuck:  # its pool may be filled by attempts that end only with the worker
             self._board.pools.occupy(step)
             self.resume(step)
         else:
@@ -167,24 +171,32 @@ class Attempts:
 
     def _give_up_on(self, step: Step, worker: Worker) -> None:
         """The attempt ignores cancellation. What it holds stays taken until its worker is gone."""
-        worker.stuck.append((step.slot, step.lock))
-        step.slot = step.lock = None
+        worker.is_stuck = True
         self.retire(worker)
         for waiting in [other for other in worker.steps if other.state is RESUMING]:
             self._board.pools.withdraw(waiting)
-            self._board.pools.occupy(waiting)
-            self.resume(waiting)
+            self._seek_slot(waiting, worker)
         if worker.heard < step.stopped_at:  # its event loop is blocked, so nothing else on it can finish
             self._board.out.kills.append(worker.id)
-        self._on_stuck(step)
+        if step.open_calls(ONCE):  # which may yet take effect, so nobody is asked about it while the worker lives
+            step.due = math.inf
+            worker.overdue.add(step)
+            self._kill_if_idle(worker)
+        else:
+            worker.abandoned.append((step.slot, step.lock))
+            step.slot = step.lock = None
+            self._on_stuck(step)
 
     def retire(self, worker: Worker) -> None:
-        """Give a worker no more steps, and have it killed once it has none."""
+        """Give a worker no more steps, and have it killed once it has none that could finish."""
         if worker.retiring:
             return
         worker.retiring = True
         worker.lane.workers.remove(worker)
         self._board.pools.reconsider(worker.lane)
         self._board.out.fleet_changed = True
-        if not worker.steps:
+        self._kill_if_idle(worker)
+
+    def _kill_if_idle(self, worker: Worker) -> None:
+        if len(worker.steps) == len(worker.overdue):
             self._board.out.kills.append(worker.id)

@@ -299,7 +299,7 @@ class Engine(Board):
             return
         self.steps.attempts.retire(worker)
         self.steps.lose(worker)
-        for slot, lock in worker.stuck:
+        for slot, lock in worker.abandoned:
             if slot is not None:
                 self.pools.release(slot)
             if lock is not None:

@@ -124,8 +124,12 @@ class Worker:
         self.retiring = False
         self.heard = 0.0
         """When it last answered an order to stop, which shows that its event loop is turning."""
-        self.stuck: list[tuple[Slot | None, str | None]] = []
-        """The slots and locks of attempts that would not stop. They are free when the worker is gone."""
+        self.is_stuck = False
+        """Whether an attempt on it would not stop."""
+        self.overdue: set[Step] = set()
+        """The steps of such attempts that are inside a `once` call. They end with the call, or with the worker."""
+        self.abandoned: list[tuple[Slot | None, str | None]] = []
+        """The slots and locks of the other such attempts. They are free when the worker is gone."""
 
 
 class Pools:

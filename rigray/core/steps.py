@@ -220,14 +220,15 @@ class Steps:
         run, version, catalog = step.run, step.lane.version, self._board.catalog
         lost = failure.code == "actor_died" and failure.step == step.key
         candidate = step.node.candidate
-        stable = catalog.resolve(run.revision, step.node.version)  # after a rollback, this may be the canary itself
-        is_canary = candidate is not None and candidate.version == version.id != stable.id
+        stable = None
+        if candidate is not None and candidate.version == version.id:
+            stable = catalog.resolve(run.revision, step.node.version)  # after a rollback, this may be the canary itself
         if failure.code in _NEVER_ABSORBED:
             self._remove(step, settle=False)
             self.fail_run(run, failure)
         elif run.rehearsal:
             self._remove(step)
-        elif is_canary and not recovery.began_once_call(step):
+        elif stable and stable.id != version.id and not recovery.began_once_call(step):
             step.deaths = 0
             self.requeue(step, fresh=True, lane=stable)
         elif lost and step.deaths < MAX_DEATHS:
@@ -380,7 +381,7 @@ class Steps:
 
     def lose(self, worker: Worker) -> None:
         """A worker has gone, with the attempts that it had."""
-        blame = not worker.stuck
+        blame = not worker.is_stuck
         for step in list(worker.steps):
             if step.worker is not worker:
                 continue

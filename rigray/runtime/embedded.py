@@ -35,6 +35,10 @@ _OBJECT_STORE_BYTES = 200 * 2**20
 """Only code passes through Ray's object store."""
 _MAX_TEMPORARY_BYTES = 18
 """A socket's path may be 103 bytes long on macOS, and ours and Ray's folders take up to 85."""
+_SETTINGS = {
+    "worker_niceness": 0,  # at Ray's 15, any busy program starves the scheduler
+    "kill_worker_timeout_milliseconds": 1000,
+}
 _PREFIX = "rigray-"
 _CHILDREN = ("--python_worker_command=", "--dashboard_agent_command=", "--runtime_env_agent_command=")
 _DIE_WITH_PARENT = "import ctypes, os, sys; ctypes.CDLL(None).prctl(1, 9); os.execv(sys.argv[1], sys.argv[1:])"
@@ -124,6 +128,11 @@ def is_alive() -> bool:
     )
 
 
+def kill_delay_s() -> float:
+    """Return how long a frozen actor outlives `ray.kill`. If it thaws in that time, it goes on with its calls."""
+    return float(ray._config.kill_worker_timeout_milliseconds() / 1000 + 0.5)
+
+
 def logs() -> str:
     return str(worker._global_node.get_logs_dir_path())
 
@@ -151,7 +160,7 @@ def start() -> None:
                     logging_level=logging.ERROR,
                     object_store_memory=_OBJECT_STORE_BYTES,
                     _temp_dir=folder,
-                    _system_config={"worker_niceness": 0},  # at Ray's 15, any busy program starves the scheduler
+                    _system_config=_SETTINGS,
                 )
             except Exception as error:  # Ray raises the base class too
                 raise DeployFailed(

@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 
 log = logging.getLogger("rigray")
 _REATTACH_S = 5.0
-_STOP_PATIENCE_S = 8.0
+_STOP_PATIENCE_S = 10.0
 _STARTS_BEFORE_PARKING = 3
 _ACK_BYTES = 100_000
 """Acknowledgements ride on the next frame, unless the worker is holding this much."""
@@ -128,7 +128,7 @@ class Fleet:
         async def stop() -> None:
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(_STOP_PATIENCE_S):
-                    await self._host.stop(member.id, force=bool(member.worker and member.worker.stuck))
+                    await self._host.stop(member.id, force=bool(member.worker and member.worker.is_stuck))
                     while member.link and member.link.is_open:
                         await asyncio.sleep(0.02)
             if member.link:

@@ -21,7 +21,7 @@ class Host(Protocol):
         """Have a survivor connect. Return the credentials that it was given."""
 
     async def stop(self, worker: str, *, force: bool) -> None:
-        """End a worker. Unless forced, it first closes what it has open."""
+        """End a worker. Unless forced, it first closes what it has open. If forced, wait until it must be dead."""
 
     def settled(self) -> None:
         """No worker is being started, so there is time to prepare for the next."""

@@ -10,11 +10,11 @@ from collections import Counter
 from typing import Any
 
 import ray
-from ray.exceptions import RayError
+from ray.exceptions import ActorDiedError, RayError
 
 from rigray.errors import DeployFailed, refusal
 from rigray.journal.database import shown
-from rigray.runtime import machines
+from rigray.runtime import embedded, machines
 from rigray.runtime.ray_actors import NAMESPACE, NodeActor, find_actor
 from rigray.runtime.service import Launch
 from rigray.runtime.stream import Endpoint
@@ -135,11 +135,14 @@ class RayHost:
             return [actor for name in names if name.startswith(self._prefix) and (actor := find_actor(name))]
 
         async def identify(actor: Any) -> None:
-            worker = None
-            with contextlib.suppress(RayError, TimeoutError):
+            worker, is_silent = None, False
+            try:
                 worker = await asyncio.wait_for(actor.worker_id.remote(), _CLOSE_TIMEOUT_S)
+            except (RayError, TimeoutError) as error:
+                is_silent = not isinstance(error, ActorDiedError)
             if worker is None:
                 await asyncio.to_thread(ray.kill, actor)
+                await asyncio.sleep(embedded.kill_delay_s() if is_silent else 0)
             else:
                 found: asyncio.Future[tuple[Any, Any]] = asyncio.Future()
                 found.set_result((actor, None))
@@ -164,6 +167,7 @@ class RayHost:
         self._machines.pop(worker, None)
         if entry := self._actors.pop(worker, None):
             await asyncio.shield(self._end(entry[0], force=force))
+            await asyncio.sleep(embedded.kill_delay_s() if force else 0)
 
     async def _end(self, creating: asyncio.Future[tuple[Any, Any]], *, force: bool) -> None:
         with contextlib.suppress(RayError, ValueError, TypeError, RuntimeError):

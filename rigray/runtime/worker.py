@@ -108,13 +108,16 @@ class Worker:
     # The scheduler's side.
 
     def attach(self, link: Link) -> None:
-        """Serve a scheduler, and tell it all that an earlier one may not have committed."""
+        """Serve a scheduler, and tell it all that an earlier one may not have committed.
+
+        That includes attempts that were told to stop and have not: they may be inside a `once` call.
+        """
         if self.link:
             self.link.on_messages = lambda messages: None
             self.link.abort()
         self.link = link
         link.on_messages = self._receive
-        attempts = [(a.work.run, a.work.step, a.work.attempt) for a in self._attempts.values() if not a.stopped]
+        attempts = [(a.work.run, a.work.step, a.work.attempt) for a in self._attempts.values()]
         attempts += [
             (m.run, m.step, m.attempt)
             for m in self._unacknowledged

@@ -271,7 +271,7 @@ class World:
         assert not self.engine.runs
         assert not self.journal.questions()
         assert all(pool.waiting == 0 for pool in self.engine.pools.by_name.values())
-        if not any(worker.stuck for worker in self.engine.workers.values()):
+        if not any(worker.is_stuck for worker in self.engine.workers.values()):
             assert all(pool.running == 0 for pool in self.engine.pools.by_name.values())
 
 

@@ -1,4 +1,4 @@
-"""The time for which a scheduler stands still is not counted against steps that keep to their timeout."""
+"""Processes that stand still: no step is timed out for the scheduler, and no `once` call is made late."""
 
 import asyncio
 import concurrent.futures
@@ -8,7 +8,11 @@ import signal
 import sqlite3
 import time
 
-from rigray import TopologyGraph
+import psutil
+import pytest
+
+from rigray import OutcomeUnknown, TopologyGraph
+from tests.support import wait_until
 
 TIMEOUT_S = 2
 
@@ -44,3 +48,46 @@ def test_a_result_that_waited_for_a_frozen_scheduler_counts(on_ray, tally):
         finally:
             os.kill(scheduler, signal.SIGCONT)
         assert output.result(60) == "done"
+
+
+@pytest.mark.parametrize("restarts", [False, True])
+def test_nobody_is_asked_about_a_once_call_that_a_frozen_actor_could_still_make(on_ray, tally, restarts):
+    async def charge(x):
+        tally.add(os.getpid())
+        os.kill(os.getpid(), signal.SIGSTOP)
+        time.sleep(600)  # the signal takes a moment to reach this thread
+
+    app = on_ray(TopologyGraph("thaws").add_node("charge", charge, effect="once", timeout=600 if restarts else 0.5))
+    run = app.submit()
+    actor = psutil.Process(int(wait_until(tally.marks)[0]))
+    if restarts:
+        os.kill(app.status().pid, signal.SIGKILL)
+    with pytest.raises(OutcomeUnknown):
+        run.result(120)
+    with contextlib.suppress(psutil.NoSuchProcess):
+        assert actor.status() == psutil.STATUS_ZOMBIE
+
+
+def test_a_once_call_that_ends_late_counts_while_its_actor_has_other_work(local, tally):
+    def charge(gate):
+        asyncio.run(tally.gate(gate))
+        tally.add("charged")
+        return "receipt"
+
+    async def work(gate, ctx):
+        if gate == "late":
+            return await ctx.once(charge, gate)
+        async with ctx.waiting():
+            tally.add("waiting")
+            await tally.gate(gate)
+
+    app = local(TopologyGraph("late").add_node("work", work, timeout=0.5, retries=1, retry_delay=0))
+    other = app.submit("other")
+    tally.wait_for("waiting")
+    late = app.submit("late")
+    wait_until(lambda: len(app.status().nodes["work"].versions[0].actors) == 2)  # its replacement has started
+    assert app.pending() == []
+    tally.open("late")
+    assert (late.result(60), tally.count("charged")) == ("receipt", 1)
+    tally.open("other")
+    other.result(60)
