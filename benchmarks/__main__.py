@@ -1,61 +1,88 @@
-"""Runs each workload on rigray and its peers, in turns, and prints the medians and the ratios."""
+"""Runs each workload on rigray and its peers, in turns, and gives the medians, the targets and a chart.
+
+Install the peers first, with `python -m benchmarks.install`. It runs on Linux.
+"""
 
 import argparse
-import asyncio
-import contextlib
-import statistics
+import importlib.metadata
+import itertools
+import os
+import platform
+import re
+import sys
 import tempfile
+from collections.abc import Iterator
 from pathlib import Path
 
-from benchmarks import llm, on_langgraph, on_rigray, workloads
-from benchmarks.workloads import Workload
+from benchmarks import chart, cold, llm_server, report, turns
+from benchmarks.figures import COLD, Results
+from benchmarks.systems import ENVIRONMENTS, ROOT, SYSTEMS, System, peers_folder
+from benchmarks.workloads import MODEL_URL, WORKLOADS
 
-SYSTEMS = {
-    "rigray": on_rigray.default,
-    "LangGraph, no checkpoints": on_langgraph.in_memory,
-    "LangGraph, SQLite": on_langgraph.with_sqlite,
-}
-WORKLOADS = {**workloads.WORKLOADS, "llm": llm.WORKLOAD}
-WARM_UP_S = 2.0
+NAMES = [*WORKLOADS, COLD]
 
 
-async def compare(workload: Workload, rounds: int, seconds: float) -> dict[str, list[float]]:
-    systems = llm.SYSTEMS if workload is llm.WORKLOAD else SYSTEMS
-    figures: dict[str, list[float]] = {name: [] for name in systems}
-    async with contextlib.AsyncExitStack() as stack:
-        # Here, since the system's temporary folder may be in memory, which needs no fsync.
-        folder = Path(stack.enter_context(tempfile.TemporaryDirectory(dir=".")))
-        runners = {
-            name: await stack.enter_async_context(start(workload.graph, folder)) for name, start in systems.items()
-        }
-        for run in runners.values():
-            await workload.measure(run, min(WARM_UP_S, seconds))
-        for _ in range(rounds):
-            for name, run in runners.items():
-                figures[name].append(await workload.measure(run, seconds))
-    return figures
+def _arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+    add = parser.add_argument
+    add("workloads", nargs="*", default=NAMES, help=f"any of {', '.join(NAMES)}; by default all")
+    add("--systems", nargs="+", choices=SYSTEMS, default=SYSTEMS, metavar="NAME", help=f"any of {', '.join(SYSTEMS)}")
+    add("--rounds", type=int, default=3)
+    add("--seconds", type=float, default=3.0, help="a system's turn in a round; a third of it for one run at a time")
+    add("--chart", type=Path, default=ROOT / "build" / "benchmark.svg", help="by default build/benchmark.svg")
+    arguments = parser.parse_args()
+    if unknown := set(arguments.workloads) - set(NAMES):
+        parser.error(f"there is no workload {', '.join(sorted(unknown))}")
+    if arguments.rounds < 1 or not arguments.seconds > 0:
+        parser.error("--rounds and --seconds must be above 0")
+    if arguments.chart.suffix not in (".svg", ".png"):
+        parser.error("--chart is an .svg or a .png file")
+    chosen = [s for s in SYSTEMS.values() if s.name in arguments.systems and any(map(s.does, arguments.workloads))]
+    if missing := [system.name for system in chosen if not system.is_installed]:
+        print(f"Left out, until `python -m benchmarks.install` has run: {', '.join(missing)}", file=sys.stderr)
+    arguments.systems = [system for system in chosen if system.is_installed]
+    if not arguments.systems:
+        parser.error("none of these systems can run these workloads")
+    return arguments
 
 
-def report(workload: Workload, figures: dict[str, list[float]]) -> None:
-    ours = statistics.median(figures["rigray"])
-    for name, values in figures.items():
-        median = statistics.median(values)
-        lead = median / ours if workload.unit == "ms" else ours / median
-        spread = f"({min(values):,.1f} to {max(values):,.1f})"
-        ratio = "" if name == "rigray" else f"rigray is {lead:.2f}x as fast"
-        print(f"{workload.name:10} {name:26} {median:9,.1f} {workload.unit:7} {spread:24} {ratio}", flush=True)
+def _setting(systems: list[System]) -> str:
+    versions = {"Python": platform.python_version(), "ray": importlib.metadata.version("ray")}
+    for name in filter(None, (system.environment for system in systems)):
+        package = re.match(r"[\w-]+", ENVIRONMENTS[name][0])[0]
+        path = [str(folder) for folder in (peers_folder() / name).glob("lib/*/site-packages")]
+        versions[package] = next(iter(importlib.metadata.distributions(name=package, path=path))).version
+    return ", ".join([f"{len(os.sched_getaffinity(0))} cores", *map(" ".join, versions.items())])
+
+
+def _measure(arguments: argparse.Namespace) -> Iterator[tuple[Results, list[str]]]:
+    systems, rounds = arguments.systems, arguments.rounds
+    chosen = [workload for workload in WORKLOADS.values() if workload.name in arguments.workloads]
+    # Here, since the system's temporary folder may be in memory, which needs no fsync.
+    with tempfile.TemporaryDirectory(prefix=".benchmark-", dir=Path.cwd()) as folder, llm_server.running() as model:
+        for graph, workloads in itertools.groupby(chosen, lambda workload: workload.graph):
+            (own := Path(folder, graph)).mkdir()
+            yield turns.compare(list(workloads), systems, own, rounds, arguments.seconds, {MODEL_URL: model})
+        if COLD in arguments.workloads:
+            yield cold.compare(systems, Path(folder), rounds)
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
-    parser.add_argument("workloads", nargs="*", help=f"any of {', '.join(WORKLOADS)}; by default all")
-    parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--seconds", type=float, default=4.0, help="how long each system runs in each round")
-    arguments = parser.parse_args()
-    if unknown := set(arguments.workloads) - set(WORKLOADS):
-        parser.error(f"there is no workload {', '.join(sorted(unknown))}")
-    for name in arguments.workloads or WORKLOADS:
-        report(WORKLOADS[name], asyncio.run(compare(WORKLOADS[name], arguments.rounds, arguments.seconds)))
+    arguments = _arguments()
+    print(f"{_setting(arguments.systems)}. Medians of {arguments.rounds} rounds.\n", flush=True)
+    results: Results = {}
+    failed: set[str] = set()
+    for found, failures in _measure(arguments):
+        failed.update(failures)
+        for workload, by_system in found.items():
+            if by_system:
+                results[workload] = by_system
+                print(report.workload_table(workload, by_system), flush=True)
+    print(report.targets_table(results))
+    if chart.draw(results, arguments.chart):
+        print(f"The chart is in {arguments.chart}")
+    if failed:
+        sys.exit(f"These failed: {', '.join(sorted(failed))}")
 
 
 if __name__ == "__main__":

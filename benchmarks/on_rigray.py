@@ -1,12 +1,14 @@
 """The workloads' graphs on rigray, with its defaults: an actor for each node, and the fsynced journal."""
 
 import contextlib
+import itertools
+import os
 from collections.abc import AsyncIterator
 from pathlib import Path
 
 import rigray
 from benchmarks import work
-from benchmarks.workloads import CHAIN, Runner
+from benchmarks.workloads import CHAIN, MODEL_NODES, MODEL_URL, WORKLOADS, Runner
 
 POOLS = {"pool": 256}
 
@@ -30,7 +32,24 @@ def uneven() -> rigray.TopologyGraph:
     return graph.add_edge(last, "total", key="short").add_edge("long", "total")
 
 
+def llm() -> rigray.TopologyGraph:
+    models = {"default": {"model": "counter", "base_url": os.environ[MODEL_URL]}}
+    graph = rigray.TopologyGraph("llm", models=models, execution={"pool": WORKLOADS["llm"].in_flight})
+    for number in range(MODEL_NODES):
+        graph.add_node(f"n{number}", type="llm", prompt="Add one to {{ value }}")
+    for source, target in itertools.pairwise(list(graph.nodes)):
+        graph.add_edge(source, target)
+    return graph
+
+
 @contextlib.asynccontextmanager
 async def default(graph: str, folder: Path) -> AsyncIterator[Runner]:
     with rigray.deploy(globals()[graph](), store=folder / "rigray.db") as app:
+        yield app.arun
+
+
+@contextlib.asynccontextmanager
+async def local(graph: str, folder: Path) -> AsyncIterator[Runner]:
+    """Not the defaults: the nodes are in this process, and nothing is kept."""
+    with rigray.deploy(globals()[graph](), host="local", store=None) as app:
         yield app.arun

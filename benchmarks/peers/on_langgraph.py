@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 import operator
+import os
 import uuid
 from collections.abc import AsyncIterator, Awaitable, Callable
 from pathlib import Path
@@ -13,7 +14,7 @@ from langgraph.graph import START, StateGraph
 from langgraph.types import Send
 
 from benchmarks import work
-from benchmarks.workloads import CHAIN, Runner
+from benchmarks.workloads import CHAIN, MODEL_NODES, MODEL_URL, Runner
 
 
 class Value(TypedDict):
@@ -28,11 +29,11 @@ class Items(Value):
     results: Annotated[list[int], operator.add]
 
 
-def _line(state: type, function: Callable[[int], Awaitable[int]]) -> StateGraph:
+def _line(state: type, function: Callable[[Any], Awaitable[Any]], length: int = CHAIN) -> StateGraph:
     async def node(state: Value) -> dict[str, Any]:
         return {"value": await function(state["value"])}
 
-    graph, names = StateGraph(state), [f"n{i}" for i in range(CHAIN)]
+    graph, names = StateGraph(state), [f"n{i}" for i in range(length)]
     for source, target in itertools.pairwise([START, *names]):
         graph.add_node(target, node).add_edge(source, target)
     return graph
@@ -65,6 +66,19 @@ def uneven() -> tuple[StateGraph, str]:
 
     graph = _line(Branches, work.add_one_in_50_ms).add_node("slow", long).add_node("total", total)
     return graph.add_edge(START, "slow").add_edge([f"n{CHAIN - 1}", "slow"], "total"), "value"
+
+
+def llm() -> tuple[StateGraph, str]:
+    from langchain_openai import ChatOpenAI  # here, so that the other graphs do not pay for it
+    from openai import DefaultAioHttpClient
+
+    client = DefaultAioHttpClient()  # which openai advises for many requests at once
+    model = ChatOpenAI(model="counter", base_url=os.environ[MODEL_URL], api_key="unused", http_async_client=client)
+
+    async def ask(value: str) -> Any:
+        return (await model.ainvoke(f"Add one to {value}")).content
+
+    return _line(Value, ask, MODEL_NODES), "value"
 
 
 @contextlib.asynccontextmanager
