@@ -32,6 +32,7 @@ class RigrayError(Exception):
     code = "error"
 
     def to_failure(self) -> Failure:
+        """Return the error as plain data."""
         return Failure(self.code, str(self))
 
 
@@ -61,6 +62,12 @@ class NotFound(BadInput, LookupError):
     """No run, question, node, revision or deployment has that name."""
 
     code = "not_found"
+
+
+class KeyReused(BadInput):
+    """An idempotency key was used before, with another input."""
+
+    code = "key_reused"
 
 
 class Conflict(RigrayError):
@@ -150,6 +157,7 @@ class StepError(RigrayError):
 
     @classmethod
     def from_failure(cls, failure: Failure) -> Self:
+        """Rebuild an error from plain data."""
         error = cls(str(failure), failure.code)
         error.failure = failure
         return error
@@ -173,6 +181,7 @@ _BY_CODE: dict[str, type[RigrayError]] = {
         InvalidTopology,
         EditRefused,
         NotFound,
+        KeyReused,
         Conflict,
         AlreadyOwned,
         StoreError,
