@@ -125,8 +125,8 @@ def _deploy_detached(launch: Launch, address: str | None, package: Package, forc
             keeper.wait_for_scheduler(launch.name)
     app = _handle(launch.name, dial)
     try:
-        app._connection.listen_to_prints()
-        _apply(app._connection, package, force)
+        app.connection.listen_to_prints()
+        _apply(app.connection, package, force)
     except BaseException:
         app.shutdown(drain=0) if is_new else app.close()
         raise
@@ -311,9 +311,9 @@ def connect(name: str, *, address: str | None = None, token: str | None = None) 
         if ray_launch.wait_for_scheduler(name) and (actor := ray_actors.find_actor(name)):
             with contextlib.suppress(OSError, Unavailable):
                 return _handle(name, _dial_actor(actor))
-    raise NotFound(
-        f'no deployment "{name}" is running from this folder or in this Ray. For a cluster, give its address.'
-    )
+    where = "in that cluster." if address else "from this folder or in this Ray. For a cluster, give its address."
+    others = [other for other in running(address) if other != name]
+    raise NotFound(f'no deployment "{name}" is running {where}{suggest(name, others)}')
 
 
 def running(address: str | None = None) -> list[str]:
@@ -350,10 +350,10 @@ def join_live(
         stack.enter_context(app)
         if store is not DEFAULT_STORE and app.status().store != shown(_store_location(store, graph.id)):
             return None
-        if apply_package(app._connection, freeze(graph), change_by_us("deploy"), force=False, dry_run=True).changed:
+        if apply_package(app.connection, freeze(graph), change_by_us("deploy"), force=False, dry_run=True).changed:
             raise AlreadyOwned(
                 f'"{graph.id}" is running with a different graph. Apply this one to it first, or shut it down.'
             )
-        app._connection.listen_to_prints()
+        app.connection.listen_to_prints()
         stack.pop_all()
     return app

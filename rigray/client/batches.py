@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import concurrent.futures
+import contextlib
+import sqlite3
 from collections import deque
 from collections.abc import Generator, Iterable
 from typing import Any
@@ -12,21 +14,38 @@ from rigray.client.runs import Run, output_of
 from rigray.client.submitting import submission
 from rigray.errors import BadInput, Overloaded, RunFailed
 from rigray.spec.messages import Submit
-from rigray.spec.values import digest
+from rigray.spec.values import decode, digest
 
 WINDOW = 1024
 _WINDOW_BYTES = 256 * 2**20
 
 
-def _place_in_batch(submit: Submit, index: int) -> None:
-    if submit.key is not None:  # with the input's hash, so that a changed input is run rather than remembered
-        submit.key, submit.reopen = f"{submit.key}:{index}:{digest(submit.value)}", True
+class _Places:
+    """Keys each run of a batch by its input, and by how often that has come before.
+
+    So an input keeps its run when others are added, removed or moved, and a changed one is run rather than remembered.
+    """
+
+    def __init__(self) -> None:
+        self._seen = sqlite3.connect("", check_same_thread=False)  # which spills to disk, so memory stays flat
+        self._seen.execute("CREATE TABLE seen (input TEXT PRIMARY KEY, times INTEGER) WITHOUT ROWID")
+
+    def give(self, submit: Submit) -> None:
+        if submit.key is not None:
+            name = digest(decode(submit.value), 24)  # whatever the order of its fields
+            (times,) = self._seen.execute("SELECT times FROM seen WHERE input = ?", [name]).fetchone() or (0,)
+            self._seen.execute("REPLACE INTO seen VALUES (?, ?)", [name, times + 1])
+            submit.key, submit.reopen = f"{submit.key}:{name}:{times}", True
+
+    def close(self) -> None:
+        self._seen.close()
 
 
 def start_keyed(connection: Connection, value: Any, *, key: str | None, session: str | None) -> Run:
     """Start a run that resumes as a batch of one does."""
     submit = submission(connection, value, wait=False, idempotency_key=key, session=session)
-    _place_in_batch(submit, 0)
+    with contextlib.closing(_Places()) as places:
+        places.give(submit)
     outcome = connection.ask(submit)
     return Run(connection, outcome.run, outcome.revision)
 
@@ -38,7 +57,7 @@ def run_all(
     if window < 1:
         raise BadInput(f"window must be at least 1, not {window}")
     flying: deque[tuple[int, int, concurrent.futures.Future[Any]]] = deque()
-    size = 0
+    size, places = 0, _Places()
 
     def next_output() -> Any:
         nonlocal size
@@ -62,7 +81,7 @@ def run_all(
                 future.set_exception(error if error is value else BadInput(f"item {index}: {error}"))
                 flying.append((0, 0, future))
             else:
-                _place_in_batch(submit, index)
+                places.give(submit)
                 flying.append((submit.ticket, len(submit.value), future))
                 size += len(submit.value)
                 connection.send(submit, future)
@@ -71,5 +90,6 @@ def run_all(
         while flying:
             yield next_output()
     finally:
+        places.close()
         for ticket, _, _ in flying:
             connection.abandon(ticket, cancel=True)

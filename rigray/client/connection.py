@@ -50,6 +50,13 @@ class Connection:
     def open(self) -> None:
         self.thread.run(self._dial_once())
 
+    async def open_patiently(self) -> None:
+        """Connect from the connection's own thread, waiting for a scheduler that is restarting."""
+        try:
+            await self._dial_once()
+        except OSError:
+            await self._redial()
+
     async def _dial_once(self) -> None:
         await self._dial(self._connected)
 
@@ -61,14 +68,15 @@ class Connection:
         if self.gone:
             self._pending.pop(message.ticket, None)
             raise Unavailable(str(self.gone))
-        self._post(message)
+        self.post(message)
 
     def abandon(self, ticket: int, *, cancel: bool) -> None:
         self.followers.pop(ticket, None)
         if self._pending.pop(ticket, None) and not self.gone:
-            self._post(Abandon(ticket, cancel))
+            self.post(Abandon(ticket, cancel))
 
-    def _post(self, message: Submit | Wait | Request | Abandon) -> None:
+    def post(self, message: Submit | Wait | Request | Abandon) -> None:
+        """Send a message that gets no answer, and is not sent again."""
         self._outbox.append(message)
         if not self._flush_is_due:
             self._flush_is_due = True
@@ -128,7 +136,7 @@ class Connection:
 
         def hang_up() -> None:
             self._flush()
-            self._end(Unavailable(f'this handle to "{self.name}" is closed'))
+            self.end(Unavailable(f'this handle to "{self.name}" is closed'))
 
         if not self.gone:
             self._loop.call_soon_threadsafe(hang_up)
@@ -166,7 +174,7 @@ class Connection:
             elif isinstance(message, Printed):
                 print(message.text, end="", file=sys.stderr if message.stderr else sys.stdout, flush=True)
             else:
-                self._end(
+                self.end(
                     Unavailable(
                         f'"{self.name}" has been shut down. Its unfinished runs resume when it is deployed again.'
                     )
@@ -203,15 +211,16 @@ class Connection:
             try:
                 await self._dial_once()
             except RigrayError as error:
-                self._end(Unavailable(f'"{self.name}" cannot be reached: {error}'))
+                self.end(Unavailable(f'"{self.name}" cannot be reached: {error}'))
             except OSError as error:
                 pause_s = min(pause_s * 1.5, 0.5)
                 if time.monotonic() > give_up:
-                    self._end(Unavailable(f'"{self.name}" has been out of reach for {self._patience_s:g} s: {error}'))
+                    self.end(Unavailable(f'"{self.name}" has been out of reach for {self._patience_s:g} s: {error}'))
             else:
                 return
 
-    def _end(self, error: RigrayError) -> None:
+    def end(self, error: RigrayError) -> None:
+        """Give up for good, failing all that waits for an answer."""
         self.gone = self.gone or error
         entries = [self._pending.pop(ticket, None) for ticket in list(self._pending)]
         _settle([(entry[1], Unavailable(str(self.gone))) for entry in entries if entry])

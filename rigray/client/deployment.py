@@ -56,6 +56,11 @@ class Deployment(Editing, Serving, EventOperations, Observing, Pruning, Tables):
         self._owns = owns
         self._release = release
 
+    @property
+    def connection(self) -> Connection:
+        """The line to the scheduler, for rigray's own parts. It is not a stable interface."""
+        return self._connection
+
     def run(self, input: Any = None, *, timeout: float | None = None, **keys: str | None) -> Any:
         """Run one input and return its output. Raises `RunFailed`. Ctrl-C or the timeout cancels the run.
 
@@ -134,18 +139,19 @@ class Deployment(Editing, Serving, EventOperations, Observing, Pruning, Tables):
                 break
         return found
 
-    def answer(self, question_id: str, value: Any) -> None:
+    def answer(self, question: Question | str, value: Any) -> None:
         """Answer a question, or supply the result of a call whose outcome was unknown. A second answer is refused."""
         try:
-            self._settle(question_id, to_value(value, "answer"))
+            self._settle(question, to_value(value, "answer"))
         except Unstorable as error:
             raise BadInput(str(error)) from None
 
-    def retry(self, question_id: str) -> None:
+    def retry(self, question: Question | str) -> None:
         """Order another try: of a call whose outcome was unknown, or of code that could not be loaded."""
-        self._settle(question_id, None)
+        self._settle(question, None)
 
-    def _settle(self, question_id: str, value: bytes | None) -> None:
+    def _settle(self, question: Question | str, value: bytes | None) -> None:
+        question_id = question.id if isinstance(question, Question) else question
         by = change_by_us("answer").author
         self._connection.request("answer", None, question_id=question_id, value=value, by=by)
 

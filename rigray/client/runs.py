@@ -29,7 +29,7 @@ class Update:
     """Something that happened in a run.
 
     `kind` is `started`, `finished` or `failed` for a step; `token` for provisional text; `reset` when a step's text
-    so far is void; or `question`, whose `text` is the question's id.
+    so far is void; `question`, whose `text` is the question's id; or `lagged`, where a slow reader has missed some.
     """
 
     kind: str
@@ -62,7 +62,9 @@ class Run:
         try:
             return output_of(self._connection.ask(Wait(self._connection.next_ticket(), self.id), timeout))
         except TimeoutError:
-            raise TimeoutError(f"run {self.id} has not ended after {timeout:g} s; it goes on") from None
+            raise TimeoutError(
+                f"run {self.id} has not ended after {timeout:g} s. It goes on; app.pending() says if it needs an answer"
+            ) from None
 
     async def aresult(self) -> Any:
         """Await the output."""
@@ -97,10 +99,18 @@ class Run:
         return self._connection.request("run_detail", RunDetail, run_id=self.id)
 
     def stream(self) -> Iterator[Update]:
-        """Yield the text streamed so far, then what happens until the run ends. A reader far behind misses some."""
+        """Yield the text streamed so far, then what happens until the run ends."""
         connection, updates = self._connection, queue.SimpleQueue[Progress | None]()
         ticket, ended = connection.next_ticket(), concurrent.futures.Future[Outcome]()
-        connection.followers[ticket] = lambda update: updates.put(update) if updates.qsize() < _STREAM_BUFFER else None
+        is_lagging = False
+
+        def take(update: Progress) -> None:
+            nonlocal is_lagging
+            was_lagging, is_lagging = is_lagging, updates.qsize() >= _STREAM_BUFFER
+            if not (is_lagging and was_lagging):
+                updates.put(Progress(self.id, "", "", "lagged") if is_lagging else update)
+
+        connection.followers[ticket] = take
         ended.add_done_callback(lambda _: updates.put(None))
         connection.send(Wait(ticket, self.id, follow=True), ended)
         try:

@@ -274,8 +274,8 @@ class Engine(Board):
         return worker
 
     def _reclaim_lock(self, step: Step) -> None:
-        if step.lane.lock is not None:
-            step.lock = self.steps.lock_name(step)
+        step.lock = self.steps.lock_name(step)
+        if step.lock is not None:
             self.pools.hold(step.lock)
 
     def receive(self, worker: Worker, message: Result | Call | Report | Alive) -> None:

@@ -100,6 +100,10 @@ class Lane:
         self.input = compile_template(version.input)
         self.items = compile_template(version.for_each) if isinstance(version.for_each, str) else None
         self.lock = compile_template(version.lock)
+        config = version.config if version.type == "topology" else {}
+        is_request = bool(config.get("deployment")) and config["mode"] == "request"
+        self.lends_budget = is_request and not config.get("parallel")
+        """Whether its steps hand all that is left of their run's budget to another deployment, and so take turns."""
         self.child = Plan(version.child) if version.child else None
         self.takes_value = "value" in version.reads
         self.reads = tuple(name for name in version.reads if name != "value")
@@ -184,11 +188,11 @@ class Pools:
         return None
 
     def next_opening(self) -> float:
-        return min(self.throttled.values(), default=math.inf)
+        return min(self.throttled.values()) if self.throttled else math.inf
 
     def grants(self, now: float) -> Iterator[tuple[Step, Worker, int]]:
         """Yield each step that gets a slot, its worker, and the number of its batch, if any."""
-        for pool in [pool for pool, at in self.throttled.items() if at <= now]:
+        for pool in [pool for pool, at in self.throttled.items() if at <= now] if self.throttled else ():
             del self.throttled[pool]
             self.dirty[pool] = None
         while self.dirty:

@@ -9,7 +9,7 @@ import time
 from collections import Counter
 from collections.abc import AsyncIterator, Awaitable, Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING, Any, NoReturn, Protocol
 
 from rigray.errors import CallFailed, Diverged, Failure, StepError
 from rigray.nodes.binding import in_thread
@@ -34,10 +34,12 @@ from rigray.spec.messages import (
     Answer,
     Call,
     Progress,
+    Recorded,
     Report,
     Usage,
     Work,
 )
+from rigray.spec.outcomes import is_unclear
 from rigray.spec.sensitive import Masker
 from rigray.spec.units import parse_duration
 from rigray.spec.values import NULL, Unstorable, Value, decode, digest, encode, to_value
@@ -47,7 +49,7 @@ if TYPE_CHECKING:
     from rigray.spec.expressions import Template
 
 _REPLAY_PATIENCE_S = 0.25
-"""How long a new `once` call lets the step's other tasks reach their recorded ones before it counts as diverged."""
+"""How long a new call lets the step's other tasks reach their recorded ones before it counts as diverged."""
 
 
 class Channel(Protocol):
@@ -148,8 +150,10 @@ class Context:
                     return await function(*args, **kwargs)
                 result = await in_thread(function, *args, **kwargs)
                 return await result if inspect.isawaitable(result) else result
-            except (TimeoutError, ConnectionResetError) as error:
-                raise UnclearOutcome(f"it ended with {error!r}") from error
+            except Exception as error:
+                if is_unclear(error):
+                    raise UnclearOutcome(f"it ended with {error!r}") from error
+                raise
 
         return await self.journaled(ONCE, name, [args, kwargs], perform, once=True)
 
@@ -280,6 +284,8 @@ class Context:
             if answer.failure:
                 raise CallFailed.from_failure(answer.failure)
             return answer.value
+        if kind == ASK:
+            await self._check_answers_are_used()
         return await self._request(key, kind, target, argument)
 
     async def _request(self, key: str, kind: str, target: str, argument: Value) -> Value:
@@ -313,21 +319,30 @@ class Context:
         )  # fmt: skip
 
     async def _check_not_diverged(self, target: str) -> None:
-        def skipped() -> list[str]:
-            return [
-                key.rsplit(":", 2)[0] for key, answer in self._recorded.items() if answer.once and not answer.failure
-            ]
-
-        if skipped():
-            await asyncio.sleep(_REPLAY_PATIENCE_S)
-        if made := skipped():
-            message = (
-                f'an earlier attempt made a once call to "{made[0]}", and this one makes a different call, to '
-                f'"{target}". Up to such a call, a step must do the same each time it runs'
+        if made := await self._passed_over(lambda _, answer: answer.once and not answer.failure):
+            self._diverge(
+                f'an earlier attempt made a once call to "{made[0].rsplit(":", 2)[0]}", and this one makes a '
+                f'different call, to "{target}". Up to such a call, a step must do the same each time it runs'
             )
-            error = Diverged(message, "diverged", final=True)
-            self.halted = error.failure
-            raise error
+
+    async def _check_answers_are_used(self) -> None:
+        """New code may word a question anew, once. Code that does so each time would go on asking for ever."""
+        if len(await self._passed_over(lambda key, _: key.startswith(f"{ASK}:"))) > 1:
+            self._diverge(
+                "the step asks a different question each time it runs, so no answer reaches it. "
+                "Keep times and random values out of the prompt, or get them through ctx.once"
+            )
+
+    async def _passed_over(self, counts: Callable[[str, Recorded], bool]) -> list[str]:
+        """Return the keys of recorded calls that this attempt has not made, after giving its other tasks time to."""
+        if any(counts(*entry) for entry in self._recorded.items()):
+            await asyncio.sleep(_REPLAY_PATIENCE_S)
+        return [key for key, answer in self._recorded.items() if counts(key, answer)]
+
+    def _diverge(self, message: str) -> NoReturn:
+        error = Diverged(message, "diverged", final=True)
+        self.halted = error.failure
+        raise error
 
 
 def _argument(data: Any) -> Value:

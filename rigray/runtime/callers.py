@@ -13,7 +13,7 @@ from rigray.core.board import Commands
 from rigray.core.engine import FINISHED, Crowding
 from rigray.core.records import Attempted, Header, Opened, Question, Requeued
 from rigray.core.state import Run
-from rigray.errors import BadInput, Failure, NotFound, Overloaded, RigrayError, Unavailable
+from rigray.errors import BadInput, Failure, KeyReused, NotFound, Overloaded, RigrayError, Unavailable
 from rigray.observe import traceparent
 from rigray.runtime.links import Link
 from rigray.runtime.masks import Masks
@@ -31,7 +31,7 @@ from rigray.spec.messages import (
     Submit,
     Wait,
 )
-from rigray.spec.values import NULL
+from rigray.spec.values import NULL, are_equal
 
 if TYPE_CHECKING:
     from rigray.runtime.scheduler import Scheduler
@@ -46,6 +46,8 @@ class Caller:
     outbox: list[Message] = field(default_factory=list)
     waits: dict[int, str] = field(default_factory=dict)
     """The run that each of its tickets waits for."""
+    lagging: set[int] = field(default_factory=set)
+    """The tickets whose progress is being dropped, and that have been told so."""
     wants_prints: bool = False
 
 
@@ -184,6 +186,9 @@ class Callers:
         if stored is None:
             return False
         run_id, status = stored.header.id, stored.status
+        if run_id != submit.run and not are_equal(stored.header.input, self._scheduler.scrubber.value(submit.value)):
+            self._refuse(ticket, KeyReused("this idempotency key was used with another input. Use a new key."))
+            return True
         if submit.reopen and status in ("failed", "cancelled") and run_id != submit.run:
             assert submit.key is not None
             self._uncommitted_keys[submit.key] = run_id
@@ -220,10 +225,12 @@ class Callers:
         self._following.pop(run_id, None)
         for caller, ticket in tickets:
             del caller.waits[ticket]
+            caller.lagging.discard(ticket)
         return tickets
 
     def _forget(self, ticket: Ticket) -> str | None:
         self.held.pop(ticket, None)
+        ticket[0].lagging.discard(ticket[1])
         run_id = ticket[0].waits.pop(ticket[1], None)
         for registry in (self._waiting, self._following):
             if run_id in registry and ticket in registry[run_id]:
@@ -317,4 +324,8 @@ class Callers:
     def _show(self, run_id: str, progress: Progress) -> None:
         for caller, ticket in self._following.get(run_id, ()):
             if caller.link.backlog() < _SLOW_READER_BYTES:
+                caller.lagging.discard(ticket)
                 self.post(caller, Followed(ticket, progress))
+            elif ticket not in caller.lagging:
+                caller.lagging.add(ticket)
+                self.post(caller, Followed(ticket, Progress(run_id, "", "", "lagged")))

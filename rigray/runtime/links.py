@@ -56,7 +56,10 @@ class _MemoryLink(Link):
         self._loop = asyncio.get_running_loop()
 
     def send(self, messages: Sequence[Message]) -> None:
-        self._loop.call_soon(self.peer.deliver, messages)
+        try:
+            self.peer.deliver(messages)  # at once, since receivers only ever answer in a later turn of the loop
+        except Exception as error:
+            self._loop.call_exception_handler({"message": "a link's receiver failed", "exception": error})
 
     def close(self) -> None:
         self._loop.call_soon(self.peer.closed)

@@ -41,16 +41,16 @@ def find_actor(name: str) -> Any:
         return None
 
 
-def _exit() -> None:
+def exit_actor() -> None:
     ray.kill(ray.get_runtime_context().current_actor)
 
 
-def _adopt(environment: dict[str, str]) -> None:
+def adopt_environment(environment: dict[str, str]) -> None:
     os.environ.update(environment)
     sys.path += [path for path in environment.get("PYTHONPATH", "").split(os.pathsep) if path and path not in sys.path]
 
 
-def _calm_collector() -> None:
+def calm_collector() -> None:
     """Steps make many short-lived objects. Looking for cycles among them less often saves a tenth of the time."""
     gc.freeze()
     gc.set_threshold(20_000, 20, 20)
@@ -60,7 +60,8 @@ class SchedulerActor:
     def __init__(self, launch: Launch) -> None:
         self._launch = launch
         self._is_closed = False
-        _adopt(launch.environment)
+        adopt_environment(launch.environment)
+        calm_collector()
         if launch.log_file:
             with open(launch.log_file, "ab") as log:
                 os.dup2(log.fileno(), 2)
@@ -90,12 +91,12 @@ class SchedulerActor:
             if not self._was_restarted:
                 await service.open(serve=False)
             elif not await service.reopen(serve=True):
-                _exit()
+                exit_actor()
         except RigrayError as error:
             return error.to_failure()
         if launch.endpoint_file:
             endpoints.publish(Path(launch.endpoint_file), host.endpoint)
-        _calm_collector()
+        calm_collector()
         self._serving = asyncio.create_task(self._serve(service))
         return host.endpoint
 
@@ -111,12 +112,16 @@ class SchedulerActor:
             await asyncio.sleep(0.05)  # for the last frames to leave
         except Exception:
             logging.getLogger("rigray").exception("the scheduler failed")
-        _exit()
+        exit_actor()
 
     async def endpoint(self) -> stream.Endpoint | Failure:
         if self._is_closed:
             return Unavailable("it has been shut down").to_failure()
         return await asyncio.wrap_future(self._started)
+
+    async def outlive(self) -> None:
+        """Never return, so that the caller's error says when this process has ended."""
+        await asyncio.Event().wait()
 
     async def terms(self) -> tuple[str, bool] | None:
         """Return its store, as it is shown, and whether it is detached. One that is on its way out has none."""
@@ -129,7 +134,8 @@ class NodeActor:
     """Starts empty, so that one can be kept warm for whichever node next needs an actor."""
 
     def __init__(self, scheduler_name: str, environment: dict[str, str]) -> None:
-        _adopt(environment)
+        adopt_environment(environment)
+        calm_collector()
         if sys.platform == "linux":  # if its raylet dies, Ray ends it from here on, and its child processes too
             ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, 0)
         self._scheduler_name = scheduler_name
@@ -143,7 +149,7 @@ class NodeActor:
         """A scheduler that is restarting keeps its name, so its workers wait for it."""
         while self._detached.wait():
             if find_actor(self._scheduler_name) is None:
-                _exit()
+                exit_actor()
             self._attached.wait(_ORPHAN_CHECK_S)
 
     async def ready(self, warm: bool) -> None:
@@ -162,7 +168,7 @@ class NodeActor:
             await worker.load()
         except RigrayError as error:
             return error.to_failure()
-        _calm_collector()
+        calm_collector()
         return None
 
     async def worker_id(self) -> tuple[str, str, str] | None:

@@ -8,6 +8,7 @@ import ray
 from ray.exceptions import RayError
 
 from rigray.runtime import machines, ray_launch
+from rigray.spec.extras import install_command
 
 _PATIENCE_S = 60.0
 
@@ -49,4 +50,4 @@ def machine_problems(version_here: str, *, needs_postgres: bool) -> Iterator[str
             has = f"rigray {version}" if version else "no rigray"
             yield f"{where} has {has}. Install rigray {version_here} there."
         elif needs_postgres and not has_driver:
-            yield f"{where} has no PostgreSQL driver. There, run: pip install 'rigray[postgres]'"
+            yield f"{where} has no PostgreSQL driver. There, run: {install_command('postgres')}"

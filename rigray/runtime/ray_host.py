@@ -43,7 +43,7 @@ class RayHost:
     endpoint: Endpoint
 
     def __init__(self, launch: Launch) -> None:
-        self._launch = launch
+        self.launch = launch
         self._prefix = f"{launch.name}/{digest(shown(launch.store), 8)}/"
         self._actors: dict[str, tuple[asyncio.Future[tuple[Any, Any]], str]] = {}
         """By worker id, the actor as it is being created, and its lane."""
@@ -62,9 +62,9 @@ class RayHost:
             name = self._prefix + secrets.token_hex(6)
             settings = {"name": name, "namespace": NAMESPACE, "lifetime": "detached", "enable_task_events": False}
             own = options.get("runtime_env", {}).get("env_vars", {})
-            environment = {name: value for name, value in self._launch.environment.items() if name not in own}
+            environment = {name: value for name, value in self.launch.environment.items() if name not in own}
             actor = (
-                _node_class().options(**{"num_cpus": 0, **settings, **options}).remote(self._launch.name, environment)
+                _node_class().options(**{"num_cpus": 0, **settings, **options}).remote(self.launch.name, environment)
             )
             return actor, actor.ready.remote(warm)
 
@@ -95,7 +95,7 @@ class RayHost:
 
     async def start(self, assignment: Assignment, epoch: int) -> None:
         version = assignment.version
-        timeout_s = self._launch.start_timeout_s
+        timeout_s = self.launch.start_timeout_s
         options = _options(version, assignment.secrets)
         subject = f'node "{version.node}"'
         if version.resources and timeout_s is None:

@@ -154,6 +154,14 @@ def wait_for_scheduler(name: str) -> bool:
     return False
 
 
+async def until_gone(name: str) -> None:
+    """Return once a deployment has ended for good. A scheduler that is restarting keeps its name."""
+    while actor := await asyncio.to_thread(find_actor, name):
+        with contextlib.suppress(RayError):
+            await actor.outlive.remote()
+        await asyncio.sleep(0.1)
+
+
 async def shut_down(name: str, drain_s: float) -> None:
     """Ask a deployment to shut down, and wait until it has."""
     closed = asyncio.Event()

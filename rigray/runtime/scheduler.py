@@ -12,6 +12,7 @@ import time
 from collections.abc import Callable, Coroutine, Mapping, Sequence
 from typing import Any, TypeVar
 
+from rigray.core.board import Commands
 from rigray.core.engine import FINISHED, Engine
 from rigray.journal.writer import Journal
 from rigray.runtime.callers import Callers
@@ -46,6 +47,7 @@ class Scheduler:
         self.callers = Callers(self)
         self.revisions = Revisions(self)
         self.extensions: list[Extension] = [pkgutil.resolve_name(name)(self) for name in EXTENSIONS]
+        self._before_commit, self._committed = self._hooks("before_commit"), self._hooks("committed")
         self.control = Control(self)
         self.resumed = 0
         self._loop = asyncio.get_running_loop()
@@ -60,6 +62,9 @@ class Scheduler:
         self._timer: asyncio.TimerHandle | None = None
         self._timer_due = math.inf
         self._last_tick = time.time()
+
+    def _hooks(self, name: str) -> list[Callable[[Commands], None]]:
+        return [getattr(each, name) for each in self.extensions if name in vars(type(each))]
 
     async def start(self, *, serve: bool) -> None:
         """Resume from the journal. Without `serve`, no worker is started until a deploy says which revision to run."""
@@ -154,8 +159,8 @@ class Scheduler:
             engine.advance()
         commands = engine.flush()
         callers.show_records(commands.touched)
-        for extension in self.extensions:
-            extension.before_commit(commands)
+        for hook in self._before_commit:
+            hook(commands)
         self.journal.commit(commands, engine.now)
         if (delay_s := time.time() - engine.now) > _SLOW_COMMIT_S:
             engine.steps.attempts.sent_late(delay_s)
@@ -165,8 +170,8 @@ class Scheduler:
         callers.committed(commands)
         callers.send_mail()
         store.committed(commands)
-        for extension in self.extensions:
-            extension.committed(commands)
+        for hook in self._committed:
+            hook(commands)
         if self._after_commit:
             actions, self._after_commit = self._after_commit, []
             for action, arguments, again in sorted(actions, key=lambda entry: entry[2]):

@@ -19,7 +19,6 @@ from rigray.runtime.scheduler import Scheduler
 
 log = logging.getLogger("rigray")
 _MAX_PAUSE_S = 1.0
-_PING_S = 1.0
 _OWN_LOCK_PATIENCE_S = 60.0
 """How long a database server may go on holding the lock of a connection that we have lost."""
 
@@ -75,8 +74,7 @@ class Service:
             await scheduler.start(serve=serve)
             if serve:  # a worker that was being replaced still knows the credentials from before
                 scheduler.add_secrets(latest)
-            if is_url(launch.store):
-                scheduler.spawn(_watch(journal))
+            scheduler.spawn(journal.database.watch())  # a lock is lost with its connection, and must be taken again
         except BaseException as error:
             if scheduler:
                 scheduler.end(error)
@@ -146,10 +144,3 @@ class Service:
                 return database.query("SELECT epoch FROM deployment") == [(self.scheduler.journal.epoch,)]
         except RigrayError:
             return True
-
-
-async def _watch(journal: Journal) -> None:
-    """A lock is lost with its connection. Notice that even when idle, so as to take it again."""
-    while True:
-        await asyncio.sleep(_PING_S)
-        journal.database.query("SELECT 1")

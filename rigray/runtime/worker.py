@@ -13,7 +13,7 @@ from dataclasses import dataclass
 
 from rigray.errors import DeployFailed, Failure, StepError
 from rigray.nodes.binding import Binding
-from rigray.nodes.context import BlockingContext, Context
+from rigray.nodes.context import BlockingContext, Context, UnclearOutcome
 from rigray.nodes.failures import describe
 from rigray.nodes.setup import NodeSetup
 from rigray.observe import export
@@ -34,6 +34,7 @@ from rigray.spec.messages import (
     Stop,
     Work,
 )  # fmt: skip
+from rigray.spec.outcomes import is_unclear
 from rigray.spec.revision import Bundle, Version
 from rigray.spec.values import NULL, Value, join_list, split_list
 
@@ -199,7 +200,7 @@ class Worker:
                 given = context if binding.is_async else BlockingContext(context, self._loop)
             value = await binding(attempt.work.value, given)
         except BaseException as error:  # even SystemExit fails its step, and no other
-            failure = STOPPED if attempt.stopped else describe(error)
+            failure = STOPPED if attempt.stopped else self._describe(error)
         self._tasks.discard(task)
         attempt.task = None  # which refers to the attempt, through `_running`
         if context is not None:
@@ -209,6 +210,11 @@ class Worker:
             if context.made_requests:
                 self._cancel_calls(attempt.work)
         self._finish(attempt, value, failure)
+
+    def _describe(self, error: BaseException) -> Failure:
+        if self.assignment.version.effect == "once" and not isinstance(error, StepError) and is_unclear(error):
+            return UnclearOutcome(f"it ended with {error!r}").failure
+        return describe(error)
 
     def _enter_span(self, attempt: _Attempt) -> None:
         from rigray.observe.spans import enter_attempt

@@ -51,9 +51,17 @@ def _encode_rich(data: object, name: str) -> Value:
     import pydantic_core
 
     value = pydantic_core.to_json(data, by_alias=False)  # a model may read other aliases than it writes
-    if any(sign in value for sign in _SIGNS_OF_LOSS) and (problem := find_unstorable(data, name)):
+    may_have_lost = any(sign in value for sign in _SIGNS_OF_LOSS) and not _comes_back(data, value)
+    if may_have_lost and (problem := find_unstorable(data, name)):
         raise Unstorable(problem)
     return value
+
+
+def _comes_back(data: object, value: Value) -> bool:
+    try:
+        return bool(decode(value) == data)
+    except (ValueError, RecursionError):  # a bare NaN
+        return False
 
 
 def find_unstorable(data: object, path: str, depth: int = 0) -> str | None:
@@ -109,6 +117,11 @@ def join_list(values: Iterable[Value]) -> Value:
 
 def join_dict(values: Mapping[str, Value]) -> Value:
     return encode({key: msgspec.Raw(value) for key, value in values.items()})
+
+
+def are_equal(one: Value, other: Value) -> bool:
+    """Say whether two values hold the same data, in whatever order their keys come."""
+    return one == other or digest(decode(one), 64) == digest(decode(other), 64)
 
 
 def as_text(data: Any) -> str:

@@ -32,6 +32,13 @@ def test_one_key_is_one_run_at_once_and_after_a_restart(deploy, tally):
     assert tally.marks() == ["5"]
 
 
+def test_a_used_key_does_not_give_another_input_its_output(local):
+    app = local(TopologyGraph("echo").add_node("echo", lambda x: x))
+    assert app.run({"a": 1, "b": 2}, idempotency_key="k") == app.run({"b": 2, "a": 1}, idempotency_key="k")
+    with pytest.raises(rigray.KeyReused):
+        app.run({"a": True, "b": 2}, idempotency_key="k")
+
+
 def test_blocking_calls_work_inside_an_event_loop(local, tally):
     async def cell():
         return local(counted(tally)).map([1, 2])

@@ -79,7 +79,7 @@ def test_a_once_call_that_ends_late_counts_while_its_actor_has_other_work(local,
             return await ctx.once(charge, gate)
         async with ctx.waiting():
             tally.add("waiting")
-            await tally.gate(gate)
+            return await tally.gate(gate)
 
     app = local(TopologyGraph("late").add_node("work", work, timeout=0.5, retries=1, retry_delay=0))
     other = app.submit("other")

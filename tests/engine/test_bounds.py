@@ -1,0 +1,91 @@
+"""What admission counts, and what a slow reader can make the scheduler or a handle hold."""
+
+import asyncio
+import itertools
+import signal
+import threading
+
+import pytest
+
+import rigray
+from rigray import TopologyGraph
+from rigray.client import runs
+from rigray.core import engine
+from rigray.runtime import callers, links, recent_text
+from rigray.spec.messages import Progress
+from tests.support import wait_until
+
+
+def held(tally):
+    async def work(x):
+        tally.add("begun")
+        await tally.gate()
+        return x
+
+    return TopologyGraph.chain("held", work)
+
+
+def test_child_runs_and_calls_need_no_admission(local):
+    async def hub(x, ctx):
+        return await ctx.call("spoke", x)
+
+    def spoke(x):
+        return x + 1
+
+    outer = TopologyGraph("outer", quota={"runs": 1}, execution={"pool": 1, "queue": 0})
+    outer.add_node("child", TopologyGraph.hub("inner", hub, [spoke]), for_each=True)
+    assert local(outer).map([[1, 2], [3]]) == [[2, 3], [4]]
+
+
+def test_by_default_active_runs_and_held_submissions_are_both_bounded(local, tally, monkeypatch):
+    monkeypatch.setattr(engine, "MAX_ACTIVE_RUNS", 2)
+    monkeypatch.setattr(callers, "MAX_HELD", 3)
+
+    async def crowd():
+        tasks = [asyncio.create_task(app.arun(n)) for n in range(6)]
+        with pytest.raises(rigray.Overloaded, match="2 runs are active"):
+            await tasks.pop()
+        assert (app.status().active_runs, app.status().held_runs) == (2, 3)
+        tally.open()
+        return await asyncio.gather(*tasks)
+
+    app = local(held(tally))
+    assert asyncio.run(crowd()) == [0, 1, 2, 3, 4]
+
+
+def test_ctrl_c_cancels_the_run_of_a_blocking_call(local, tally):
+    def interrupt():
+        tally.wait_for("begun")
+        signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+
+    app = local(held(tally))
+    threading.Thread(target=interrupt).start()
+    with pytest.raises(KeyboardInterrupt):
+        app.run(1)
+    wait_until(lambda: app.runs("cancelled"))
+
+
+@pytest.mark.parametrize("slow", ["reader", "connection"])
+def test_a_slow_reader_is_told_that_it_has_missed_updates(local, tally, monkeypatch, slow):
+    async def talk(x, ctx):
+        ctx.stream("first")
+        await tally.gate()
+        for _ in range(100):
+            ctx.stream("more")
+
+    monkeypatch.setattr(runs, "_STREAM_BUFFER", 10)
+    run = local(TopologyGraph.chain("talks", talk)).submit()
+    updates = itertools.dropwhile(lambda update: update.text != "first", run.stream())
+    next(updates)
+    if slow == "connection":
+        monkeypatch.setattr(links.Link, "backlog", lambda link: 2**30)
+    tally.open()
+    run.result(60)
+    assert [update.kind for update in updates] == ["token"] * (10 if slow == "reader" else 0) + ["lagged"]
+
+
+def test_the_text_kept_for_late_readers_is_bounded():
+    recent = recent_text.RecentText()
+    for number in range(10):
+        recent.add(str(number), Progress(str(number), "node", "node", "token", "x" * 2**20), 1)
+    assert [bool(recent.of(str(number))) for number in range(10)] == [False] * 7 + [True] * 3
