@@ -23,7 +23,6 @@ class Chat:
     """Fields that go into the request as they are, such as `temperature`."""
     tools: Sequence[Mapping[str, Any]] | None = None
     """Each with a `name`, a `description` and a JSON Schema as `parameters`. With None, a reply's calls are ignored."""
-    tool_choice: str | None = None
     format: ResponseFormat | None = None
     stream: bool = False
 
@@ -45,7 +44,6 @@ class Dialect:
             body |= {"stream": True} | ({"stream_options": {"include_usage": True}} if self.asks_for_usage else {})
         if chat.tools:
             body["tools"] = [{"type": "function", "function": tool} for tool in chat.tools]
-            body |= {"tool_choice": chat.tool_choice} if chat.tool_choice else {}
         if chat.format:
             # Many servers enforce a schema without showing it to the model, and some ignore it.
             body["messages"] = with_instruction(chat.messages, chat.format.instruction)

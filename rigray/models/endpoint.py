@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import asyncio
+import contextlib
+import ssl
 from collections.abc import Callable, Mapping
 from typing import Any
 from urllib.parse import urlsplit
@@ -13,11 +16,14 @@ import openai
 
 from rigray.errors import StepError
 from rigray.models import failures
+from rigray.models.structured import NOT_JSON, parse_json
 from rigray.spec.values import MAX_VALUE_BYTES, decode, encode
 
 _OPENAI = "https://api.openai.com/v1"
 _TIMEOUT = httpx2.Timeout(None, connect=10.0)  # the whole of a request is bounded by the node's or model's timeout
 _LIMITS = httpx2.Limits(max_connections=0, keepalive_expiry=4.0)  # no bound but the pool; most servers hang up at 5 s
+_MAX_ERROR_BYTES = 2**20
+_LINGER_S = 0.1
 _HEADERS = {"Accept": "application/json", "Content-Type": "application/json", "User-Agent": "rigray"}
 
 
@@ -43,6 +49,8 @@ class Endpoint:
         self._base = url._replace(path=url.path.rstrip("/"), query="", fragment="").geturl()
         self._query = f"?{url.query}" if url.query else ""
         self._options: Any = {"headers": {"authorization": openai.omit, **headers}}
+        # Reading the trusted certificates is most of what a client costs to build.
+        uses_tls = url.scheme == "https" or settings["proxy"]
         self._client = _Client(
             api_key="unused",
             base_url=self._base,
@@ -52,7 +60,8 @@ class Endpoint:
                 follow_redirects=False,
                 trust_env=False,
                 proxy=settings["proxy"],
-                verify=httpx2.create_ssl_context(),
+                verify=httpx2.create_ssl_context() if uses_tls else ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT),
+                event_hooks={"response": [_check_status]},
                 limits=_LIMITS,
             ),
         )
@@ -69,8 +78,6 @@ class Endpoint:
                 return await (_read_events if is_stream else _read_json)(response, take)
             finally:
                 await response.aclose()  # which, before the reply's end, closes the connection
-        except openai.APIStatusError as error:
-            raise failures.from_status(error.status_code, error.body, error.response.headers) from None
         except (openai.APIConnectionError, httpx2.HTTPError, aiohttp.ClientError) as error:
             cause = error.__cause__ or error
             raise failures.unavailable(f"no reply from {self._host}: {str(cause) or type(cause).__name__}") from None
@@ -80,19 +87,38 @@ class Endpoint:
         await self._client.close()
 
 
-async def _read_json(response: httpx2.Response, take: Callable[[Any], None]) -> bool:
+async def _check_status(response: httpx2.Response) -> None:
+    """Name an error before the package does, which would read a body of any size."""
+    if not response.is_success:
+        text = (await _read(response, _MAX_ERROR_BYTES)).decode(errors="replace")
+        body = text if (data := parse_json(text)) is NOT_JSON else data
+        raise failures.from_status(response.status_code, body, response.headers)
+
+
+async def _read(response: httpx2.Response, limit: int) -> bytearray:
+    """Read a body, stopping just past the limit."""
     body = bytearray()
     async for part in response.aiter_bytes():
         body += part
-        _check_size(len(body))
+        if len(body) > limit:
+            break
+    return body
+
+
+async def _read_json(response: httpx2.Response, take: Callable[[Any], None]) -> bool:
+    _check_size(len(body := await _read(response, MAX_VALUE_BYTES)))
     take(_decode(body))
     return True
 
 
 async def _read_events(response: httpx2.Response, take: Callable[[Any], None]) -> bool:
-    size = 0
-    async for event in httpx2.EventSource(response, max_event_size=MAX_VALUE_BYTES):
+    size, events = 0, aiter(httpx2.EventSource(response, max_event_size=MAX_VALUE_BYTES))
+    async for event in events:
         if (data := event.data.strip()) == "[DONE]":
+            # The body's end comes a moment later. Leaving before it would cost the next request a new connection.
+            with contextlib.suppress(TimeoutError, httpx2.HTTPError, aiohttp.ClientError):
+                async with asyncio.timeout(_LINGER_S):
+                    await anext(events, None)
             return True
         _check_size(size := size + len(data))
         if event.event == "error":

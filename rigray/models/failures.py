@@ -17,7 +17,7 @@ OUT_OF_REACH = frozenset({"model_unavailable", "rate_limited", "empty_reply", "m
 
 _OVERFLOW = re.compile(
     r"context[ _](length|size|window|limit)|maximum (context|model) len|(prompt|input) is too long"
-    r"|input token count.*exceeds",
+    r"|input token count.*exceeds|input .*too large to process",
     re.I,
 )
 

@@ -79,12 +79,14 @@ class _Embedding(msgspec.Struct):
 class Model:
     """A model, built from the settings of a `ModelSpec`. Its errors are `StepError`s that name it."""
 
-    def __init__(self, name: str, settings: Mapping[str, Any]) -> None:
+    def __init__(self, name: str, settings: Mapping[str, Any], step_timeout_s: float | None = None) -> None:
         self.name: str = settings.get("entry", name)
         self.id: str = settings["model"]
         """The server's name for it."""
         self.fallback: str | None = settings["fallback"]
         self._settings = settings
+        self._patience_s = step_timeout_s / 2 if step_timeout_s and self.fallback else None
+        """How long a reply may take to begin, so that a model which hangs leaves time for its fallback."""
         breaker = settings["circuit_breaker"]
         self._breaker = Breaker(breaker["failures"], breaker["cooldown"]) if breaker else None
         self._dialect = Dialect()
@@ -151,10 +153,10 @@ class Model:
                 raise StepError(message, "circuit_open", transient=True, retry_after_s=wait_s)
             result = await request(*arguments)
         except StepError as error:
-            if breaker and error.code in failures.OUT_OF_REACH and error.code != "circuit_open":
-                breaker.record(ok=False)
             if isinstance(error, CallFailed):  # the scheduler's word on a permit
                 raise
+            if breaker and error.code != "circuit_open":  # a model that refuses one request is working
+                breaker.record(ok=error.code not in failures.OUT_OF_REACH)
             named = replace(error.failure, message=f'model "{self.name}": {error}')
             raise StepError.from_failure(named) from None
         if breaker:
@@ -170,7 +172,7 @@ class Model:
         booked = await self._book(meter, lambda: estimate() + longest)
         is_given_up = False
         try:
-            is_whole = await self._post("/chat/completions", body, reader.take, meter)
+            is_whole = await self._post("/chat/completions", body, reader.take, meter, self._patience_s)
         except (asyncio.CancelledError, _TimedOut):
             is_given_up = True  # the server may go on with it, and charge for it
             raise
@@ -179,7 +181,8 @@ class Model:
                 given, made = reader.input_tokens, reader.output_tokens
                 usage = self._usage(given or estimate(), made or reader.estimated_output_tokens(), booked)
                 meter.spend(Usage(usage.tokens, usage.cost, given, made))
-        return reader.finish(is_whole=is_whole, offered=offered, salt="" if offered is None else digest(body))
+        salt = digest([len(body["messages"]), body["messages"][-1]]) if offered else ""
+        return reader.finish(is_whole=is_whole, offered=offered, salt=salt)
 
     async def _embed(self, body: dict[str, Any], meter: Meter) -> list[list[float]]:
         replies: list[Any] = []
@@ -216,16 +219,29 @@ class Model:
         price = self._settings["price"]
         return Usage(given + made, (given * price["input"] + made * price["output"]) / 1e6 if price else 0.0)
 
-    async def _post(self, path: str, body: dict[str, Any], take: Callable[[Any], None], meter: Meter) -> bool:
+    async def _post(
+        self,
+        path: str,
+        body: dict[str, Any],
+        take: Callable[[Any], None],
+        meter: Meter,
+        patience_s: float | None = None,
+    ) -> bool:
         endpoint = self._endpoint or await self.open()
         meter.reset()
         meter.requests += 1
         meter.model = self.id
-        if (timeout_s := self._settings["timeout"]) is None:
-            return await endpoint.post(path, body, take)
+        timeout_s = self._settings["timeout"]
+        limit = asyncio.timeout(timeout_s or patience_s)
+
+        def take_without_hurry(data: Any) -> None:
+            if limit.when() and not limit.expired():
+                limit.reschedule(None)
+            take(data)
+
         try:
-            async with asyncio.timeout(timeout_s):
-                return await endpoint.post(path, body, take)
+            async with limit:
+                return await endpoint.post(path, body, take_without_hurry if patience_s and not timeout_s else take)
         except TimeoutError:
-            message = f"no whole reply within its timeout of {timeout_s:g} s"
+            message = f"no whole reply within its timeout of {timeout_s or patience_s or 0:g} s"
             raise _TimedOut.from_failure(failures.unavailable(message).failure) from None

@@ -18,6 +18,7 @@ from rigray.spec.values import as_text
 MAX_TOOL_CALLS = 1000
 _TAGS = ("<think>", "<thinking>", "<reasoning>")
 _UNOPENED_REASONING = re.compile(r"^</think>[ \t\r]*$", re.M)
+_REASONING_FIELDS = ("reasoning_content", "reasoning")
 _CUT_OFF = ("length", "max_tokens", "model_length")
 
 
@@ -28,16 +29,14 @@ class Reply(msgspec.Struct, omit_defaults=True):
     tool_calls: list[ToolCall] = msgspec.field(default_factory=list)
     data: Any = None
     """What fits the `response_schema`, if there is one and there are no tool calls."""
-    reasoning: str = ""
-    """Kept beside tool calls only, since some servers want it back with them."""
+    reasoning: dict[str, str] = msgspec.field(default_factory=dict)
+    """By the field in which it came. Kept beside tool calls only, since some servers want it back with them."""
 
     def message(self) -> Message:
         """Write it as the assistant's message, to go on with the conversation."""
-        message: Message = {"role": "assistant", "content": self.text}
+        message: Message = {"role": "assistant", "content": self.text, **self.reasoning}
         if self.tool_calls:
             message["tool_calls"] = [_written(call) for call in self.tool_calls]
-        if self.reasoning:
-            message["reasoning_content"] = self.reasoning
         return message
 
 
@@ -86,7 +85,7 @@ class _Answer:
     def whole(self) -> str:
         """Return all of the answer."""
         text = "".join(self.parts) or ("" if self._awaited else self._held)
-        ending = None if self._has_reasoned else _UNOPENED_REASONING.search(text)
+        ending = None if self._has_reasoned or "</think>" not in text else _UNOPENED_REASONING.search(text)
         if ending and "<think>" not in text[: ending.start()]:  # the server's template wrote the opening tag
             return text[ending.end() :].lstrip()
         return text
@@ -103,7 +102,7 @@ class ReplyReader:
         self._on_token = on_token
         self._answer = _Answer()
         self._drafts: list[Draft] = []
-        self._reasoning: list[str] = []
+        self._reasoning: dict[str, list[str]] = {}
         self._refusal = ""
         self._finish_reason = ""
         self._has_choice = False
@@ -132,8 +131,11 @@ class ReplyReader:
             self._written.append(text)
             if (shown := self._answer.add(text)) and self._on_token:
                 self._on_token(shown)
-        if reasoning := as_text(message.get("reasoning_content")):
-            self._reasoning.append(reasoning)
+            if len(message) == 1:  # as with nearly every event of a stream
+                return
+        for key in _REASONING_FIELDS:
+            if (reasoning := message.get(key)) and isinstance(reasoning, str):
+                self._reasoning.setdefault(key, []).append(reasoning)
         self._refusal += as_text(message.get("refusal") or None)
         for call in _items(message.get("tool_calls") or message.get("function_call")):
             draft = tool_forms.draft_of(_fields(call))
@@ -147,7 +149,7 @@ class ReplyReader:
 
     def estimated_output_tokens(self) -> int:
         """Estimate what the model has written so far."""
-        return count_tokens("".join(self._written + self._reasoning))
+        return count_tokens("".join(self._written + next(iter(self._reasoning.values()), [])))
 
     def finish(self, *, is_whole: bool, offered: Collection[str] | None = None, salt: str = "") -> Reply:
         """Return the reply, or raise `StepError`. `salt` keeps made-up ids apart from those of other turns."""
@@ -170,7 +172,7 @@ class ReplyReader:
                 "calls a tool, and none was offered" if drafts else "is empty" if self._has_choice else "has no choices"
             )
             raise StepError(f"the reply {what}", "empty_reply", transient=True)
-        return Reply(text, calls, reasoning="".join(self._reasoning) if calls else "")
+        return Reply(text, calls, reasoning={key: "".join(parts) for key, parts in self._reasoning.items() if calls})
 
 
 def _is_stuck(text: str) -> bool:

@@ -20,8 +20,8 @@ _ECHO_TOKENS = 2000
 class Models:
     """Built from the settings of `ModelSpec`s, by name."""
 
-    def __init__(self, settings: Mapping[str, Mapping[str, Any]]) -> None:
-        self._models = {name: Model(name, entry) for name, entry in settings.items()}
+    def __init__(self, settings: Mapping[str, Mapping[str, Any]], step_timeout_s: float | None = None) -> None:
+        self._models = {name: Model(name, entry, step_timeout_s) for name, entry in settings.items()}
 
     def get(self, name: str) -> Model:
         """Return a model, or raise `StepError`."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import itertools
 import re
 from collections.abc import Callable, Iterator
 from datetime import datetime, time
@@ -13,9 +14,10 @@ from rigray.spec.schemas import SchemaCheck
 from rigray.spec.values import as_text, decode, encode
 
 WRAPPER = "value"
-_MAX_DEPTH = 100
+MAX_DEPTH = 100
+_HOLDERS = (dict, list)
 _DEFINITIONS = ("$defs", "definitions")
-_FENCE = re.compile(r"```[\w-]*[ \t]*\r?\n?(.*?)```", re.S)
+_FENCE = re.compile(r"```[\w-]*+[ \t]*+\r?\n?(.*?)```", re.S)
 _OPENING = re.compile(r"""\{\s*(["'}]|\w+\s*:)|\[\s*([\[\]{"'\d-]|true|false|null)""")
 _TOKEN = re.compile(r'"(?:[^"\\]|\\.)*+(?:"|\\?\Z)|[\[\]{}]', re.S)
 _END_OF_REASONING = re.compile(r"</(?:think|thinking|reasoning)>")
@@ -41,12 +43,12 @@ def parse_json(text: str) -> Any:
         data = decode(text)
     except (ValueError, RecursionError):
         return NOT_JSON
-    return NOT_JSON if text.count("[") + text.count("{") > _MAX_DEPTH and _is_deep(text) else data
-
-
-def _is_deep(text: str) -> bool:
-    depth = 0
-    return any((depth := depth + _step(token)) > _MAX_DEPTH for token in _TOKEN.findall(text))
+    level = [data]
+    for _ in range(MAX_DEPTH + 1):
+        if not (holders := [part.values() if type(part) is dict else part for part in level if type(part) in _HOLDERS]):
+            return data
+        level = list(itertools.chain.from_iterable(holders))
+    return NOT_JSON
 
 
 def _step(token: str) -> int:

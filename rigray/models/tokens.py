@@ -21,7 +21,7 @@ _BREAKS = (("\n\n", "\n\r\n"), ("\n",), (". ", "! ", "? ", "。", "！", "？", 
 
 def count_tokens(text: str) -> int:
     """Estimate the tokens in a text."""
-    return -(-len(text.encode()) // _BYTES)
+    return -(-len(text if text.isascii() else text.encode()) // _BYTES)
 
 
 def count_messages(messages: Iterable[Message]) -> int:
@@ -72,10 +72,14 @@ def with_fewer_turns(messages: Sequence[Message]) -> list[Message] | None:
     return [message for at, message in enumerate(messages) if at not in dropped] if dropped else None
 
 
+def _count_turn(turn: dict[str, Any]) -> int:
+    return count_tokens(as_text(turn["input"])) + count_tokens(as_text(turn["output"])) + 2 * MESSAGE_TOKENS
+
+
 def latest_turns(turns: Sequence[dict[str, Any]], budget: int) -> list[dict[str, Any]]:
     """Return the latest turns that fit. If not even the last one does, return its beginnings."""
     start, left = len(turns), budget
-    while start and (left := left - count_messages(turn_messages([turns[start - 1]]))) >= 0:
+    while start and (left := left - _count_turn(turns[start - 1])) >= 0:
         start -= 1
     share = budget // 2 - MESSAGE_TOKENS - 1
     if turns and start == len(turns) and share > 1:

@@ -20,8 +20,8 @@ from rigray.nodes.context import CallNotes, Context
 from rigray.nodes.model_calls import chat, warm
 from rigray.nodes.prompts import Prompt
 from rigray.nodes.setup import NodeSetup
-from rigray.nodes.tool_calls import ToolFailed
 from rigray.spec.values import as_text, encode
+from rigray.tools.faults import ToolFailed
 
 TRANSITION = "transition"
 
@@ -47,7 +47,7 @@ async def build(setup: NodeSetup) -> Callable[[Any, Context], Awaitable[Any]]:
     await warm(setup)
 
     async def act(value: Any, ctx: Context) -> Any:
-        return await _Machine(ctx, repertoire, await prompt.messages(ctx, value), await repertoire.offer(ctx)).run()
+        return await _Machine(ctx, repertoire, await prompt.messages(ctx, value), await repertoire.offer()).run()
 
     return act
 

@@ -11,15 +11,19 @@ from rigray.errors import CallFailed, Failure, StepError
 from rigray.models.tool_forms import ToolCall
 from rigray.nodes.context import CallNotes, Context
 from rigray.nodes.setup import NodeSetup
-from rigray.nodes.tool_calls import ToolFailed, call_tool, offered_tools, result_for_model, toolbox
+from rigray.nodes.tool_calls import call_tool, tool_failure, toolbox
 from rigray.spec.schemas import SchemaCheck
-from rigray.spec.tool_schemas import closed
+from rigray.spec.sensitive import Masker
+from rigray.spec.tool_schemas import MAX_RESULT_CHARS, closed, spelled_out
+from rigray.spec.values import as_text, encode
+from rigray.tools.contract import Tool
+from rigray.tools.faults import Fault, ToolFailed
 
 HANDOFF = "handoff"
 _NOT_THE_SPOKES_FAULT = ("budget_exceeded", "call_refused", "diverged")
 _ANY_VALUE = {
     "description": "What it is to work on.",
-    "anyOf": [*({"type": name} for name in ("string", "number", "boolean", "object")), {"type": "array", "items": {}}],
+    "anyOf": [{"type": name} for name in ("string", "number", "boolean", "object", "array")],
 }
 
 
@@ -64,12 +68,17 @@ class Repertoire:
             name: _Handoff(config["handoffs"].get(name) or spoke["input_schema"])
             for name, spoke in self._spokes.items()
         }
+        self._offered: list[dict[str, Any]] = []
 
-    async def offer(self, ctx: Context) -> list[dict[str, Any]]:
-        """Describe each tool and spoke for the chat API."""
-        offered = [(tool.name, tool.description, tool.input_schema) for tool in await offered_tools(ctx)]
-        offered += [(name, spoke["description"], self._handoffs[name].schema) for name, spoke in self._spokes.items()]
-        return [{"name": name, "description": text, "parameters": schema} for name, text, schema in offered]
+    async def offer(self) -> list[dict[str, Any]]:
+        """Describe each tool and spoke for the chat API. Raises `ToolFailed` if an MCP server cannot be asked."""
+        if not self._offered:
+            offered = [await _described(tool) for tool in self._tools.values()]
+            offered += [(name, one["description"], self._handoffs[name].schema) for name, one in self._spokes.items()]
+            self._offered = [
+                {"name": name, "description": text, "parameters": spelled_out(schema)} for name, text, schema in offered
+            ]
+        return self._offered
 
     async def refuse_forbidden(self, ctx: Context, calls: Sequence[ToolCall]) -> None:
         """Raise `ToolFailed`, and put it on record, if any of the calls is not the node's to make."""
@@ -101,8 +110,9 @@ class Repertoire:
             if error.action == "stop":
                 raise
             return _failed(call, error.failure, is_excused=error.may_continue)
-        found_nothing = self._tools[call.name].settings["effect"] == "none" and result in (None, "", [], {})
-        return Outcome(call, result_for_model(ctx, call.name, result), found_nothing=found_nothing)
+        contract = self._tools[call.name].settings
+        found_nothing = contract["effect"] == "none" and result in (None, "", [], {})
+        return Outcome(call, _shown(result, contract["max_result_chars"]), found_nothing=found_nothing)
 
     async def _hand_off(self, ctx: Context, call: ToolCall) -> Outcome:
         handoff = self._handoffs[call.name]
@@ -117,7 +127,33 @@ class Repertoire:
             if ctx.halted or error.code in _NOT_THE_SPOKES_FAULT:
                 raise
             return _failed(call, error.failure)
-        return Outcome(call, result_for_model(ctx, call.name, result))
+        return Outcome(call, _shown(result, MAX_RESULT_CHARS))
+
+
+async def _described(tool: Tool) -> tuple[str, str, dict[str, Any]]:
+    """Give a tool's name, its description with its examples and what has to run first, and its schema."""
+    try:
+        await tool.prepare()
+    except Fault as fault:
+        raise ToolFailed(tool_failure(tool, fault, Masker()), tool.name, stop=True) from None
+    settings = tool.settings
+    lines = [settings["description"] or ""]
+    if settings["requires"]:
+        lines.append(f"Call it only after {' and '.join(settings['requires'])}.")
+    for example in settings["examples"]:
+        purpose = f" ({example['description']})" if example["description"] else ""
+        gives = "" if example["output"] is None else f" gives {as_text(example['output'])}"
+        lines.append(f"Example{purpose}: {as_text(example['input'])}{gives}")
+    return tool.name, "\n".join(filter(None, lines)), settings["input_schema"]
+
+
+def _shown(result: Any, limit: int) -> str:
+    """Write a result as text, cut to a limit with a note that says so."""
+    text = result if isinstance(result, str) else encode(result).decode()
+    if len(text) <= limit:
+        return text
+    note = f"\n[cut: the result has {len(text)} characters]"
+    return text[: limit - len(note)] + note
 
 
 async def _record_refusal(ctx: Context, call: ToolCall, failure: Failure) -> None:

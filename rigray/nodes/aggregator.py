@@ -11,6 +11,8 @@ from rigray.spec.values import as_text, digest
 
 
 class AggregatorNode:
+    """Applies its `strategy`. All but `list` leave out nulls."""
+
     def __init__(self, setup: NodeSetup) -> None:
         self._strategy = setup.config["strategy"]
         self._separator = setup.config["separator"]

@@ -20,6 +20,7 @@ _PLUMBING = (
 
 
 def describe(error: BaseException) -> Failure:
+    """Return an exception as a `Failure`."""
     if isinstance(error, StepError):
         failure = error.failure
         if failure.traceback or failure.node or not _user_frames(traceback.extract_tb(error.__traceback__)):

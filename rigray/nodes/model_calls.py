@@ -19,7 +19,7 @@ from rigray.models.structured import response_format
 from rigray.models.tokens import MESSAGE_TOKENS, Message, count_messages, count_tokens, latest_turns, turn_messages
 from rigray.nodes.context import CallNotes, Context
 from rigray.nodes.setup import NodeSetup
-from rigray.nodes.typed_answers import as_type
+from rigray.nodes.typed_answers import as_schema, as_type
 from rigray.spec.messages import MODEL
 from rigray.spec.values import Unstorable, as_text, decode, digest, to_value
 
@@ -30,7 +30,7 @@ _HALVINGS = 4
 
 def models_of(setup: NodeSetup) -> Models:
     """Build an actor's models. Reach them with `setup.service(models_of)`."""
-    models = Models(setup.uses.get("models", {}))
+    models = Models(setup.uses.get("models", {}), setup.version.timeout_s)
     setup.on_close(models.close)
     return models
 
@@ -46,7 +46,6 @@ async def chat(
     options: Mapping[str, Any],
     *,
     tools: Sequence[Mapping[str, Any]] | None = None,
-    tool_choice: str | None = None,
     response_schema: dict[str, Any] | None = None,
 ) -> Reply:
     """Ask for one turn, unless its reply is on record.
@@ -57,7 +56,7 @@ async def chat(
     parameters = {key: options[key] for key in ("temperature", "max_tokens") if options.get(key) is not None}
     parameters |= options.get("params") or {}
     format = None if response_schema is None else response_format(response_schema)
-    asked = Chat(messages, parameters, tools, tool_choice, format, bool(options.get("stream")))
+    asked = Chat(messages, parameters, tools, format, bool(options.get("stream")))
 
     async def perform(notes: CallNotes) -> Any:
         meter = Meter(ctx.permit, ctx.stream)
@@ -69,7 +68,7 @@ async def chat(
         finally:
             notes.usage, notes.detail = meter.usage, _detail(messages[-1], meter)
 
-    key = digest([messages, parameters, tools, tool_choice, response_schema], 32)
+    key = digest([messages, parameters, tools, response_schema], 32)
     return msgspec.convert(await ctx.journaled(MODEL, name, key, perform), Reply)
 
 
@@ -187,7 +186,7 @@ def _checked(options: dict[str, Any]) -> dict[str, Any]:
     from rigray.spec.models import ChatSpec
 
     try:
-        return dict(ChatSpec.model_validate(options))
+        return dict(ChatSpec.model_validate({**options, "response_schema": as_schema(options.get("response_schema"))}))
     except pydantic.ValidationError as error:
         problem = error.errors()[0]
         key, known = problem["loc"][0], [*ChatSpec.model_fields, "images", "history"]

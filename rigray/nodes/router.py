@@ -7,13 +7,13 @@ from collections.abc import Awaitable, Callable
 from typing import Any
 
 from rigray.errors import StepError, suggest
-from rigray.models import similarity
+from rigray.models.similarity import Wordings
 from rigray.nodes.context import CallNotes, Context
 from rigray.nodes.model_calls import chat, embed, warm
 from rigray.nodes.setup import NodeSetup
 from rigray.spec.messages import MODEL
 from rigray.spec.routes import read_comparison, read_number
-from rigray.spec.values import as_text
+from rigray.spec.values import as_text, digest
 
 _MARKS = "\"'`*"
 """What a model puts around a one-word answer, besides a full stop."""
@@ -123,31 +123,39 @@ class _ByExamples:
         self._texts = [text for _, text in pairs]
         self._model: str | None = config["embedding"]
         self._least: float = config["min_similarity"]
-        self._features = [similarity.features(text) for text in self._texts]
-        self._vectors: list[list[float]] = []
+        self._wordings = Wordings([] if self._model else self._texts)
+        self._identity = digest(pairs)
+        self._vectors: Any = None
         self._embedding_examples = asyncio.Lock()
 
     async def __call__(self, subject: Any, value: Any, ctx: Context) -> str | None:
         if not (text := as_text(subject)).strip():
             return None
         if (model := self._model) is None:
-            features = similarity.features(text)
-            return self._nearest([similarity.by_wording(example, features) for example in self._features])
+            return self._nearest(self._wordings.scores(text))
 
         async def perform(notes: CallNotes) -> str | None:
             async with self._embedding_examples:
-                self._vectors = self._vectors or await embed(ctx, notes, model, self._texts)
-            [vector] = await embed(ctx, notes, model, [text])
-            if len(vector) != len(self._vectors[0]):
-                self._vectors = []
+                if (examples := self._vectors) is None:
+                    examples = self._vectors = _normalised(await embed(ctx, notes, model, self._texts))
+            [vector] = _normalised(await embed(ctx, notes, model, [text]))
+            if len(vector) != len(examples[0]):
+                self._vectors = None
                 raise StepError(f'model "{model}" has changed the size of its vectors', "bad_reply", transient=True)
-            scores = [similarity.cosine(example, vector) for example in self._vectors]
+            scores = (examples @ vector).tolist()
             notes.detail = {"similarity": max(scores)}
             return self._nearest(scores)
 
-        label: str | None = await ctx.journaled(MODEL, model, [text, self._labels, self._texts], perform)
+        label: str | None = await ctx.journaled(MODEL, model, [text, self._identity], perform)
         return label
 
     def _nearest(self, scores: list[float]) -> str | None:
         best = max(scores)
-        return self._labels[scores.index(best)] if best >= self._least else None
+        return self._labels[scores.index(best)] if round(best, 9) >= self._least else None
+
+
+def _normalised(vectors: list[list[float]]) -> Any:
+    import numpy
+
+    lengths = numpy.linalg.norm(rows := numpy.array(vectors), axis=1, keepdims=True)
+    return rows / numpy.where(lengths, lengths, 1)

@@ -1,4 +1,4 @@
-"""A step's tool calls: its permissions, approval by a person, the journal, and what a model is shown of a tool."""
+"""A step's tool calls: its permissions, approval by a person, and the journal."""
 
 from __future__ import annotations
 
@@ -16,25 +16,13 @@ from rigray.nodes.failures import describe
 from rigray.nodes.setup import NodeSetup
 from rigray.spec.messages import MARKED, STUCK, TOOL
 from rigray.spec.sensitive import Masker
-from rigray.spec.tool_schemas import MAX_RESULT_CHARS
-from rigray.spec.values import Unstorable, as_text, decode, digest, encode, to_value
+from rigray.spec.values import Unstorable, decode, digest, encode, to_value
 from rigray.tools import faults
 from rigray.tools.adapter import ToolCall
 from rigray.tools.contract import Tool
 from rigray.tools.faults import Fault, ToolFailed
 
-__all__ = ["OfferedTool", "ToolFailed", "call_tool", "offered_tools", "result_for_model", "tool_failure", "toolbox"]
-
 log = logging.getLogger("rigray.tools")
-
-
-@dataclass(frozen=True)
-class OfferedTool:
-    """A tool as a model should see it. The description includes its examples, and what has to run first."""
-
-    name: str
-    description: str
-    input_schema: dict[str, Any]
 
 
 @dataclass
@@ -52,36 +40,6 @@ _attempts: weakref.WeakKeyDictionary[Context, _Attempt] = weakref.WeakKeyDiction
 def toolbox(setup: NodeSetup) -> dict[str, Tool]:
     """Build the tools that a node may call. `setup.service(toolbox)` does so once for an actor."""
     return {name: Tool(name, dict(settings), setup) for name, settings in setup.uses.get("tools", {}).items()}
-
-
-async def offered_tools(ctx: Context) -> list[OfferedTool]:
-    """Describe the node's tools for a model. Raises `ToolFailed` if an MCP server cannot say what its tool takes."""
-    offered = []
-    for tool in ctx.setup.service(toolbox).values():
-        try:
-            await tool.prepare()
-        except Fault as fault:
-            raise ToolFailed(tool_failure(tool, fault, Masker()), tool.name, stop=True) from None
-        settings = tool.settings
-        lines = [settings["description"] or ""]
-        if settings["requires"]:
-            lines.append(f"Call it only after {' and '.join(settings['requires'])}.")
-        for example in settings["examples"]:
-            purpose = f" ({example['description']})" if example["description"] else ""
-            gives = "" if example["output"] is None else f" gives {as_text(example['output'])}"
-            lines.append(f"Example{purpose}: {as_text(example['input'])}{gives}")
-        offered.append(OfferedTool(tool.name, "\n".join(filter(None, lines)), settings["input_schema"]))
-    return offered
-
-
-def result_for_model(ctx: Context, name: str, result: Any) -> str:
-    """Write a tool's or a spoke's result as text, cut to its `max_result_chars` with a note that says so."""
-    text = result if isinstance(result, str) else encode(result).decode()
-    limit = ctx.setup.uses.get("tools", {}).get(name, {}).get("max_result_chars", MAX_RESULT_CHARS)
-    if len(text) <= limit:
-        return text
-    note = f"\n[cut: the result has {len(text)} characters]"
-    return text[: limit - len(note)] + note
 
 
 async def call_tool(ctx: Context, name: str, arguments: Any) -> Any:

@@ -24,6 +24,8 @@ from rigray.tools.faults import Fault
 class FunctionAdapter(Adapter):
     """Binds arguments to parameters by name, as their annotated types."""
 
+    gives_plain_data = True
+
     async def load(self) -> None:
         """Import the code, and build a class's one instance."""
         target, hints = await asyncio.to_thread(self.setup.load_code, self.settings["code"]["digest"])

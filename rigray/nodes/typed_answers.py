@@ -2,10 +2,26 @@
 
 from __future__ import annotations
 
+import functools
 from typing import Any
 
 from rigray.errors import StepError
 from rigray.spec.values import encode
+
+
+def as_schema(schema: Any) -> Any:
+    """Return the JSON Schema of a class, worked out once. Anything else stays as it is."""
+    return _schema_of(schema) if isinstance(schema, type) else schema
+
+
+@functools.lru_cache(maxsize=256)
+def _schema_of(kind: type) -> Any:
+    from rigray.spec.schemas import expand_schema
+
+    try:
+        return expand_schema(kind)
+    except ValueError:  # which is reported where the option is checked
+        return kind
 
 
 def as_type(schema: Any, data: Any, code: str) -> Any:

@@ -83,7 +83,7 @@ class ModelSpec(ServiceSpec):
     context_window: Annotated[Positive, Field(ge=256)] | None = None
     """The tokens that a request and its reply may take together."""
     timeout: Annotated[Duration, Field(gt=0)] | None = None
-    """How long one request may take. By default, only the node's timeout holds."""
+    """How long one request may take. By default the node's timeout, or half of it if there is a fallback."""
     price: Price | None = None
     rate_limit: Rate | None = None
     """Requests, such as `500/min`, over the whole deployment."""
@@ -142,6 +142,7 @@ class LlmSpec(NodeSpec, ChatSpec):
     runner = "rigray.nodes.llm:build"
     template_keys = ("system", "prompt", "images")
     takes_value = False
+    only_reads = True
 
     prompt: Prompt = "{{ value }}"
     images: str | list[str] = Field(default_factory=list)
@@ -178,6 +179,7 @@ class RouterSpec(NodeSpec):
 
     runner = "rigray.nodes.router:build"
     template_keys = ("prompt",)
+    only_reads = True
 
     routes: Annotated[dict[Text, Identifier], Field(min_length=1)]
     """For each label, a node. A label such as `>= 10` compares numbers, and the first that holds is taken."""

@@ -1,7 +1,8 @@
-"""Reads a tool's JSON Schemas: closes them to unknown arguments, and lists their fields."""
+"""Reads a tool's JSON Schemas: closes them to unknown arguments, spells them out, and lists their fields."""
 
 from __future__ import annotations
 
+import copy
 from typing import Any
 
 MAX_RESULT_CHARS = 20_000
@@ -52,6 +53,17 @@ def _parts(schema: Any) -> list[dict[str, Any]]:
     inner += [part for key in ("properties", "$defs", "definitions") for part in schema.get(key, {}).values()]
     inner += [part for key in (*_CHOICES, "allOf", "prefixItems") for part in schema.get(key, ())]
     return [schema, *(part for one in inner for part in _parts(one))]
+
+
+def spelled_out(schema: dict[str, Any]) -> dict[str, Any]:
+    """Write out what a schema implies and OpenAI demands: the arguments' `properties`, and each array's `items`."""
+    schema = copy.deepcopy(schema)
+    if "properties" not in schema:
+        schema = {"properties": {}, "additionalProperties": True, **schema}
+    for part in _parts(schema):
+        if "array" in part.get("type", ()):
+            part.setdefault("items", {})
+    return schema
 
 
 def field_names(schema: dict[str, Any]) -> set[str]:

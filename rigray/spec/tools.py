@@ -216,7 +216,7 @@ class FunctionToolSpec(ToolSpec):
 def _arguments_schema(code: Code) -> dict[str, Any]:
     """A node's only parameter takes the whole value; a tool's has a name like any other."""
     accepts = dict(code.accepts or {})
-    if accepts.pop("x-or-first", False) or len(code.parameters) > 1:
+    if accepts.pop("x-or-first", False) or (accepts and len(code.parameters) != 1):
         return accepts
     shared = {"$defs": accepts.pop("$defs")} if "$defs" in accepts else {}
     required = [name for name in code.parameters if name not in code.optional]

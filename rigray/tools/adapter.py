@@ -38,6 +38,9 @@ class ToolCall:
 class Adapter:
     """The base of a tool type's adapter, which is built once in each actor that may call the tool."""
 
+    gives_plain_data = False
+    """Whether its results come straight from a JSON decoder, and so need no conversion."""
+
     def __init__(self, name: str, settings: dict[str, Any], setup: Setup) -> None:
         self.name = name
         self.settings = settings

@@ -10,6 +10,7 @@ from typing import Any
 
 from rigray.errors import StepError
 from rigray.models.breaker import Breaker
+from rigray.spec.outcomes import is_unclear
 from rigray.spec.schemas import SchemaCheck
 from rigray.spec.secrets import MASK
 from rigray.spec.sensitive import Masker
@@ -152,13 +153,12 @@ class Tool:
             outcome: faults.Outcome = "refused" if failure.transient else "failed"
             return Fault(failure.message, code, outcome, retry_after_s=failure.retry_after_s)
         code = next((kind.__name__ for kind in type(error).__mro__ if kind.__name__ in self._listed), faults.ERROR)
-        is_unclear = isinstance(error, TimeoutError | ConnectionResetError)
-        return Fault(f"{type(error).__name__}: {error}", code, "unclear" if is_unclear else "failed")
+        return Fault(f"{type(error).__name__}: {error}", code, "unclear" if is_unclear(error) else "failed")
 
     def _judged(self, result: Any, arguments: dict[str, Any], masker: Masker) -> Any:
         success = self.settings["success"]
         try:
-            result = decode(to_value(result, "result"))
+            result = result if self._adapter.gives_plain_data else decode(to_value(result, "result"))
             masker.learn(self.settings["sensitive"], result)
             succeeded = success is None or _evaluate(success, arguments, result)
         except (Unstorable, StepError) as error:

@@ -65,6 +65,11 @@ class ToolFailed(StepError):
         return self.code in (BAD_ARGUMENTS, TOO_EARLY)
 
 
+def outcome_of_status(status: int) -> Outcome:
+    """Say what an HTTP error status shows of the request's effect."""
+    return "unclear" if status >= 500 else "refused" if status in (408, 425, 429) else "failed"
+
+
 def shortened(message: str) -> str:
     """Cut a message that quotes a long reply."""
     return message if len(message) <= MAX_MESSAGE_CHARS else f"{message[:MAX_MESSAGE_CHARS]}…"

@@ -15,6 +15,8 @@ from rigray.tools.requests import Endpoint
 class HttpAdapter(Adapter):
     """Gives templates the arguments by name, and sends those that no template reads as the query or the body."""
 
+    gives_plain_data = True
+
     async def load(self) -> None:
         """Compile the request."""
         settings = self.settings

@@ -5,10 +5,13 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import os
+import time
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any, TextIO
 
-from rigray.errors import suggest
+from rigray.errors import BadInput, suggest
+from rigray.models.failures import retry_after_s
+from rigray.spec.extras import require
 from rigray.spec.tool_schemas import expects_data
 from rigray.spec.values import MAX_VALUE_BYTES, decode, digest
 from rigray.tools import faults
@@ -16,11 +19,17 @@ from rigray.tools.adapter import Adapter, Setup, ToolCall
 from rigray.tools.faults import Fault
 
 if TYPE_CHECKING:
+    import httpx2
     from mcp import Client
 
 _SERVER_KEYS = ("command", "args", "env", "cwd", "url", "headers")
-_REFUSALS = (-32700, -32601, -32602)
-"""JSON-RPC's codes for a request that was not carried out: unreadable, no such method, invalid parameters."""
+_REFUSALS = (-32601, -32602)
+"""JSON-RPC's codes for a request that was not carried out: no such method, invalid parameters.
+
+Its parse error is not one: the library gives that for a reply that it cannot read.
+"""
+_TRUSTED_S = 1.0
+"""For so long after an answer, a call that may be repeated is sent without first asking whether the server is there."""
 _STDERR_BYTES = 1000
 
 
@@ -33,21 +42,25 @@ class _Server:
         self.tools: dict[str, Any] = {}
         self.calls = 0
         """How many are under way."""
+        self.answered_at = 0.0
         self._settings = settings
         self._lock = asyncio.Lock()
         self._holder: asyncio.Task[None] | None = None
         self._opened: asyncio.Future[None]
         self._stderr = b""
 
-    async def connect(self) -> None:
+    async def connect(self, trusted_s: float) -> None:
         """Make sure that the server answers now, so that one which died while idle leaves no call in doubt."""
         timeout_s = self._settings["start_timeout"]
         async with self._lock:
-            if self.calls and self._holder and not self._holder.done():
-                return None  # one that serves calls in turn would look dead, and be stopped in the middle of one
+            is_open = self._holder and not self._holder.done()
+            # A busy server that serves calls in turn would look dead, and be stopped in the middle of one.
+            if is_open and (self.calls or time.monotonic() - self.answered_at < trusted_s):
+                return None
+            self.answered_at = 0.0
             try:
                 async with asyncio.timeout(timeout_s):
-                    if self._holder and not self._holder.done():
+                    if is_open:
                         with contextlib.suppress(Exception):
                             return await self._list()
                     await self.close()
@@ -56,10 +69,10 @@ class _Server:
                     return await self._list()
             except Exception as error:
                 await self.close()
-                why = f"no answer within {timeout_s:g} s" if isinstance(error, TimeoutError) else _innermost(error)
+                why = f"no answer within {timeout_s:g} s" if isinstance(error, TimeoutError) else _reason(error)
                 said = self._stderr.decode(errors="replace").strip()
                 command = self._settings["command"]
-                what = f"{command} did not start" if command else "cannot be reached"
+                what = f"{command} did not start" if command else "cannot be used"
                 message = f"its MCP server {what}: {why}" + (f". It printed: {said}" if said else "")
                 raise Fault(message, faults.UNAVAILABLE, "refused") from None
 
@@ -84,7 +97,8 @@ class _Server:
         settings = self._settings
         async with contextlib.AsyncExitStack() as stack:
             if settings["url"]:
-                http = httpx2.AsyncClient(headers=settings["headers"], timeout=None, trust_env=False)
+                hooks = {"response": [_keep_status]}
+                http = httpx2.AsyncClient(headers=settings["headers"], timeout=None, trust_env=False, event_hooks=hooks)
                 transport = streamable_http_client(
                     settings["url"],
                     http_client=await stack.enter_async_context(http),
@@ -128,10 +142,29 @@ class _Server:
             self._holder = None
 
 
-def _innermost(error: BaseException) -> str:
+async def _keep_status(response: httpx2.Response) -> None:
+    """The library reports a 401 or a 429 as it does a crash. Only a transport's error reaches the caller whole."""
+    import httpx2
+
+    request, status = response.request, response.status_code
+    if status <= 400 or status in (404, 500):  # which have a meaning in the protocol
+        return
+    if request.method == "POST" and request.headers.get("mcp-method") != "server/discover":  # older servers refuse it
+        outcome, wait_s = faults.outcome_of_status(status), retry_after_s(response.headers)
+        fault = Fault(f"it answered {status} {response.reason_phrase}", f"http_{status}", outcome, retry_after_s=wait_s)
+        raise httpx2.RequestError(str(fault)) from fault
+
+
+def _innermost(error: BaseException) -> BaseException:
+    """Find the error that the library's groups and wrappers stand for."""
     while isinstance(error, BaseExceptionGroup):
         error = error.exceptions[0]
-    return str(error) or type(error).__name__
+    status = error.__cause__ and error.__cause__.__cause__
+    return status if isinstance(status, Fault) else error
+
+
+def _reason(error: BaseException) -> str:
+    return str(cause := _innermost(error)) or type(cause).__name__
 
 
 def _servers(setup: Setup) -> dict[str, _Server]:
@@ -143,19 +176,21 @@ def _servers(setup: Setup) -> dict[str, _Server]:
 class McpAdapter(Adapter):
     """Calls one tool of a server, which is started or reached when it is first needed."""
 
+    gives_plain_data = True
+
     async def load(self) -> None:
         """Import the library."""
         try:
-            await asyncio.to_thread(__import__, "mcp")
-        except ImportError:
-            raise Fault("MCP tools need the mcp package: pip install 'rigray[mcp]'", faults.UNAVAILABLE) from None
+            await asyncio.to_thread(require, "mcp", "mcp", "an MCP tool")
+        except BadInput as error:
+            raise Fault(str(error), faults.UNAVAILABLE) from None
         key = digest([self.settings[key] for key in _SERVER_KEYS])
         self._server = self.setup.service(_servers).setdefault(key, _Server(self.settings))
         self._remote: str = self.settings["tool"] or self.name
 
     async def connect(self) -> None:
         """Start or reach the server, and see that it has the tool."""
-        await self._server.connect()
+        await self._server.connect(0 if self.settings["effect"] == "once" else _TRUSTED_S)
         if self._remote not in (tools := self._server.tools):
             message = f'its MCP server has no tool "{self._remote}".{suggest(self._remote, tools)}'
             raise Fault(message, faults.UNAVAILABLE)
@@ -170,17 +205,22 @@ class McpAdapter(Adapter):
         """Return the structured result if there is one, else the text, else the list of content blocks."""
         from mcp.shared.exceptions import MCPError, SessionNotFoundError
 
-        self._server.calls += 1
+        server = self._server
+        server.calls += 1
         try:
-            reply = await self._server.client.call_tool(self._remote, arguments)
+            reply = await server.client.call_tool(self._remote, arguments)
         except SessionNotFoundError:
             raise Fault("its MCP server has ended the session", faults.UNAVAILABLE, "refused") from None
         except Exception as error:
+            if isinstance(status := _innermost(error), Fault):
+                raise status from None
             if isinstance(error, MCPError) and error.code in _REFUSALS:
                 raise Fault(f"its MCP server refused the call: {error}", data=error.data) from None
-            raise Fault(f"its MCP server gave no result: {_innermost(error)}", faults.DISCONNECTED, "unclear") from None
+            raise Fault(f"its MCP server gave no result: {_reason(error)}", faults.DISCONNECTED, "unclear") from None
         finally:
-            self._server.calls -= 1
+            server.calls -= 1
+            server.answered_at = 0.0
+        server.answered_at = time.monotonic()
         texts = [block.text for block in reply.content if block.type == "text"]
         text = "\n".join(texts)
         if reply.is_error:

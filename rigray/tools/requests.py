@@ -24,8 +24,9 @@ from rigray.tools.faults import Fault
 MAX_REDIRECTS = 5
 _MAX_CONNECT_S = 30.0
 _MAX_ERROR_BYTES = 2**16
+_MAX_HEADER_BYTES = 2**17
+"""The 8 KiB that aiohttp allows is less than the security policies and cookies of some sites."""
 _READING = ("GET", "HEAD")
-_LATER = (408, 425, 429)
 _URL_CHARACTERS = "%/:?@!$&'()*+,;=[]"
 
 
@@ -144,7 +145,12 @@ class Endpoint:
 
 def _open_session(setup: Setup, *, keep: bool) -> aiohttp.ClientSession:
     connector = aiohttp.TCPConnector(limit=0, force_close=not keep)
-    session = aiohttp.ClientSession(connector=connector, cookie_jar=aiohttp.DummyCookieJar())
+    session = aiohttp.ClientSession(
+        connector=connector,
+        cookie_jar=aiohttp.DummyCookieJar(),
+        max_line_size=_MAX_HEADER_BYTES,
+        max_field_size=_MAX_HEADER_BYTES,
+    )
     setup.on_close(session.close)
     return session
 
@@ -241,7 +247,7 @@ def _rejection(request: Request, reply: aiohttp.ClientResponse, body: bytes) -> 
     return Fault(
         f"{request} answered {status}: {text}".removesuffix(": "),
         f"http_{status}",
-        "unclear" if status >= 500 else "refused" if status in _LATER else "failed",
+        faults.outcome_of_status(status),
         data=data,
         retry_after_s=retry_after_s(reply.headers),
     )

@@ -92,3 +92,21 @@ def test_a_tool_and_a_spoke_cannot_share_a_name(local, model, tally):
     graph.add_call("clerk", "stock")
     with pytest.raises(rigray.InvalidTopology, match='both named "stock"'):
         local(graph)
+
+
+def test_a_spoke_that_reads_no_value_takes_no_arguments(local, model, tally):
+    def today(ctx) -> str:
+        return "Monday"
+
+    def anything(**fields):
+        return fields
+
+    graph = shop(model, tally, tools=[]).add_node("today", today).add_node("anything", anything)
+    graph.add_node("rules", type="template", template="No refunds.")
+    for spoke in ("today", "rules", "anything"):
+        graph.add_call("clerk", spoke)
+    model.add([Call("today"), Call("rules"), Call("anything", {"input": {"a": 1}})], "done")
+    assert local(graph).run("Go") == "done"
+    offered = {tool["function"]["name"]: tool["function"]["parameters"] for tool in model.requests[0].body["tools"]}
+    assert offered["today"] == offered["rules"] == {"type": "object", "properties": {}, "additionalProperties": False}
+    assert [message["content"] for message in model.requests[1].messages[-3:]] == ["Monday", "No refunds.", '{"a":1}']

@@ -213,3 +213,16 @@ def test_the_real_model_calls_a_tool(local):
     app = local(graph)
     assert isinstance(app.run("What is the weather in Paris?"), str)
     assert "sunny, 21 degrees" in [call.output for call in calls_of(app, "tool")]
+
+
+def test_schemas_have_the_properties_and_items_that_openai_demands(local, model):
+    def plot(point: tuple[int, int]) -> None:
+        pass
+
+    tools = {"plot": {"call": plot}, "open": {"type": "http", "url": model.url}}
+    graph = rigray.TopologyGraph("t", models={"default": model.model()}, tools=tools)
+    model.add("done")
+    local(graph.add_node("ask", type="agent", tools=list(tools))).run("Go")
+    offered = {tool["function"]["name"]: tool["function"]["parameters"] for tool in model.requests[0].body["tools"]}
+    assert offered["plot"]["properties"]["point"]["items"] == {}
+    assert offered["open"] == {"type": "object", "properties": {}, "additionalProperties": True}

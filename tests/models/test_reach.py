@@ -1,14 +1,21 @@
 """Retries, fallbacks, breakers, rate limits, budgets, and where requests and keys may go."""
 
+import asyncio
 import email.utils
 import socket
 import time
 
 import pytest
+from aiohttp import web
+from aiohttp.test_utils import RawTestServer
 
 import rigray
 from rigray.errors import StepError
+from rigray.models.dialect import Chat
 from rigray.models.failures import retry_after_s
+from rigray.models.model import Meter, Model
+from rigray.spec.models import ModelSpec
+from rigray.spec.values import as_text
 from rigray.testing import Endless, Fault, Raw, Say, ScriptedServer
 from tests.models.helpers import delta, failure_of, model_calls, one_turn, whole, with_model
 
@@ -73,6 +80,65 @@ def test_the_fallback_answers_for_a_model_that_is_out_of_reach(server, llm, faul
     assert run.result() == "from the spare"
     assert [request.model for request in server.requests] == ["main", "spare"]
     assert model_calls(run)[0].usage.cost == 10
+
+
+def test_by_default_a_model_that_hangs_leaves_time_for_its_fallback(server, llm):
+    server.default = lambda request: Endless() if request.model == "main" else "from the spare"
+    assert llm(graph=with_spare(server), timeout=1, retries=5).run("hi") == "from the spare"
+
+
+def ask_twice(serve):
+    """Put two streamed requests to a server that is written by hand."""
+
+    async def main():
+        async with RawTestServer(serve) as server:
+            model = Model("m", ModelSpec(model="m", base_url=str(server.make_url("/v1"))).model_dump())
+            try:
+                chat = Chat([{"role": "user", "content": "hi"}], stream=True)
+                return [(await model.chat(chat, Meter())).text for _ in range(2)]
+            finally:
+                await model.close()
+
+    return asyncio.run(main())
+
+
+async def begin_stream(request):
+    response = web.StreamResponse(headers={"Content-Type": "text/event-stream"})
+    await response.prepare(request)
+    await response.write(f"data: {as_text(delta(content='ok'))}\n\n".encode())
+    return response
+
+
+def test_a_stream_leaves_its_connection_for_the_next(monkeypatch):
+    monkeypatch.setattr("rigray.models.endpoint._LINGER_S", 60)
+    peers = set()
+
+    async def serve(request):
+        peers.add(request.transport.get_extra_info("peername"))
+        response = await begin_stream(request)
+        await response.write(b"data: [DONE]\n\n")
+        await asyncio.sleep(0.02)
+        return response
+
+    assert (ask_twice(serve), len(peers)) == (["ok", "ok"], 1)
+
+
+def test_an_error_with_an_endless_body_is_named():
+    async def serve(request):
+        response = web.StreamResponse(status=503)
+        await response.prepare(request)
+        while True:
+            await response.write(b"busy " * 10_000)
+
+    with pytest.raises(StepError, match="answered 503: busy"):
+        ask_twice(serve)
+
+
+def test_a_refused_request_shows_that_the_model_is_working(server, llm):
+    server.add(Fault(500), Fault(400), Fault(500), "ok")
+    app = llm(settings={"circuit_breaker": {"failures": 2}}, retries=0)
+    assert [failure_of(app).code for _ in range(3)] == ["model_unavailable", "request_refused", "model_unavailable"]
+    assert app.run("hi") == "ok"
 
 
 def test_when_every_model_fails_the_error_names_each(server, llm):

@@ -40,7 +40,9 @@ def test_streaming(smol):
 
 @pytest.mark.parametrize("stream", [False, True])
 def test_a_tool_call(smol, stream):
-    reply = one_turn(smol, "What is the weather in Oslo?", tools=TOOLS[:1], tool_choice="required", stream=stream)
+    reply = one_turn(
+        smol, "What is the weather in Oslo?", tools=TOOLS[:1], parameters={"tool_choice": "required"}, stream=stream
+    )
     assert (reply.tool_calls[0].name, type(reply.tool_calls[0].arguments["city"])) == ("weather", str)
 
 

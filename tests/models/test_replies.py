@@ -304,3 +304,22 @@ def test_data_is_found_unchanged_and_nothing_that_breaks_the_schema_is_accepted(
     assert answer.read(form.format(json.dumps({"data": data}))) == ({"data": data}, None)
     found, problem = answer.read(noise)
     assert (found, bool(problem)) == (None, True)
+
+
+@pytest.mark.parametrize("field", ["reasoning", "reasoning_content"])
+def test_reasoning_goes_back_with_its_calls_in_the_field_in_which_it_came(field):
+    reader = ReplyReader()
+    call = {"index": 0, "id": "a", "function": {"name": "weather", "arguments": "{}"}}
+    for chunk in (delta(**{field: "Let me "}), delta(**{field: "look."}), delta("tool_calls", tool_calls=[call])):
+        reader.take(chunk)
+    message = reader.finish(is_whole=True, offered=["weather"]).message()
+    assert (message.keys() - {"role", "content", "tool_calls"}, message[field]) == ({field}, "Let me look.")
+
+
+def test_json_may_be_nested_a_hundred_deep():
+    problems = [ResponseFormat({"type": "array"}).read("[" * depth + "]" * depth)[1] for depth in (100, 101)]
+    assert problems == [None, "it is not valid JSON"]
+
+
+def test_a_fence_that_is_never_closed_is_read_without_stalling():
+    assert ResponseFormat({"type": "object"}).read("```" + "a" * 500_000) == (None, "it holds no JSON")

@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import re
 import socket
 import sys
 
@@ -37,12 +38,24 @@ def say(text: str) -> str:
 
 
 def requiring_token(app):
+    """It also answers a call that has "say STATUS" in it with that status, as a gateway would."""
+
     async def guarded(scope, receive, send):
-        if scope["type"] == "http" and (b"authorization", b"Bearer s3cret-token-1") not in scope["headers"]:
-            await send({"type": "http.response.start", "status": 401})
-            await send({"type": "http.response.body"})
-        else:
-            await app(scope, receive, send)
+        if scope["type"] != "http":
+            return await app(scope, receive, send)
+        received = [await receive()]
+        while received[-1].get("more_body"):
+            received.append(await receive())
+        asked = re.search(rb"say (\d+)", b"".join(message.get("body", b"") for message in received))
+        if asked or (b"authorization", b"Bearer s3cret-token-1") not in scope["headers"]:
+            status, headers = int(asked[1]) if asked else 401, [(b"content-type", b"application/json")]
+            await send({"type": "http.response.start", "status": status, "headers": headers})
+            return await send({"type": "http.response.body", "body": b"{"})
+
+        async def again():
+            return received.pop(0) if received else await receive()
+
+        return await app(scope, again, send)
 
     return guarded
 

@@ -7,12 +7,14 @@ import signal
 import threading
 from typing import Literal
 
+import httpx2
 import psutil
 import pydantic
 import pytest
 
 import rigray
-from rigray.nodes.tool_calls import ToolFailed, offered_tools, result_for_model
+from rigray import ToolFailed
+from rigray.testing import Call, ScriptedServer
 from tests.support import wait_until
 from tests.tools.servers import counting, failure, step_graph, tool_graph
 
@@ -93,13 +95,14 @@ def test_a_model_is_shown_the_contract_and_a_capped_result(local):
         """Repeat a letter."""
         return "a" * times
 
-    async def step(ctx):
-        result = await ctx.tool("repeat", times=500)
-        return await offered_tools(ctx), result, result_for_model(ctx, "repeat", result)
-
-    (offered,), result, shown = local(step_graph(step, {"repeat": repeat, "ship": ship}, ["repeat"])).run(None)
+    with ScriptedServer(Call("repeat", {"times": 500}), "done") as model:
+        graph = rigray.TopologyGraph("t", tools=[repeat, ship], models={"default": model.model()})
+        graph.add_node("ask", type="agent", tools=["repeat"])
+        graph.add_node("use", type="tool", tool="repeat", input={"times": 500})
+        result = local(graph).run("go")["use"]
+    offered, shown = model.requests[0].body["tools"][0]["function"], model.requests[1].prompt
     assert offered["description"] == 'Repeat a letter.\nExample: {"times": 2} gives aa'
-    assert offered["input_schema"] == {
+    assert offered["parameters"] == {
         "type": "object",
         "properties": {"times": {"type": "integer"}},
         "required": ["times"],
@@ -317,3 +320,19 @@ def test_a_blocking_once_call_that_times_out_is_in_doubt_and_the_node_serves_on(
         assert (type(failure(app, {"slowly": True})), app.run({"slowly": False})) == (rigray.OutcomeUnknown, "receipt")
     finally:
         tally.open()
+
+
+def test_a_timeout_of_an_http_library_in_a_once_function_is_in_doubt(local, tally):
+    def pay() -> None:
+        tally.add("call")
+        raise httpx2.ReadTimeout("no reply")
+
+    assert type(failure(local(tool_graph({"call": pay, "retries": 2})))) is rigray.OutcomeUnknown
+    assert tally.marks() == ["call"]
+
+
+def test_a_function_of_any_keywords_takes_any_arguments(local):
+    def echo(**fields):
+        return fields
+
+    assert local(tool_graph(echo)).run({"a": 1}) == {"a": 1}

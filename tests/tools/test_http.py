@@ -194,3 +194,8 @@ def test_one_template_can_give_the_whole_query(local, web):
     app = local(as_node(web.url, params="{{ value }}"))
     app.run({"a": 1})
     assert (failure(app, "a=1").code, [seen.path for seen in web.seen]) == ("http_bad_arguments", ["/?a=1"])
+
+
+def test_a_reply_may_have_a_long_header(local, web):
+    web.replies = [(200, {"ok": True}, {"content-security-policy": "x" * 30_000})]
+    assert local(tool_graph({"type": "http", "url": web.url, "effect": "none"})).run({}) == {"ok": True}

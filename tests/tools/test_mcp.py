@@ -12,7 +12,7 @@ import psutil
 import pytest
 
 import rigray
-from rigray.nodes.tool_calls import offered_tools
+from rigray.nodes.tool_calls import toolbox
 from tests.support import cli, need_service, wait_until
 from tests.tools.servers import closed_port, failure, tool_graph
 
@@ -40,9 +40,9 @@ def test_the_time_server_describes_its_tools_and_serves_them_from_one_process(lo
     }
 
     async def step(value, ctx):
-        offered = {tool.name: tool for tool in await offered_tools(ctx)}
         converted = await ctx.tool("convert_time", source_timezone="UTC", time="12:00", target_timezone="Asia/Tokyo")
-        return offered, converted, await ctx.tool("now", value)
+        now = await ctx.tool("now", value)
+        return {name: tool.settings for name, tool in ctx.setup.service(toolbox).items()}, converted, now
 
     app = local(rigray.TopologyGraph("time", tools=tools).add_node("step", step, tools=list(tools)))
     offered, converted, now = app.run({"timezone": "Asia/Tokyo"})
@@ -86,13 +86,14 @@ def test_a_reply_in_text_is_read_as_json_only_if_the_contract_rules_out_text(loc
     assert (app.run('{"a": 1}'), failure(app, "sorry").code) == (['{"a": 1}', {"a": 1}], "tool_bad_result")
 
 
-def test_a_server_over_http_gets_its_headers_and_a_timeout_ends_only_that_call(local, tally):
+def test_a_server_over_http_gets_its_headers_and_only_an_unclear_end_is_in_doubt(local, tally):
     with socket.create_server(("127.0.0.1", 0)) as listening:
         url, number = f"http://127.0.0.1:{listening.getsockname()[1]}/mcp", listening.fileno()
         server = subprocess.Popen([sys.executable, SERVER, tally.path, str(number)], pass_fds=[number])
     try:
         entry = {"type": "mcp", "tool": "act", "url": url, "timeout": "2s"}
-        assert failure(local(tool_graph(entry)), {"how": "well"}).code == "tool_unavailable"
+        denied = failure(local(tool_graph(entry)), {"how": "well"})
+        assert (denied.code, "401 Unauthorized" in str(denied)) == ("tool_unavailable", True)
         entry["headers"] = {"Authorization": "Bearer s3cret-token-1"}
         app = local(tool_graph({**entry, "tool": "acts"}))
         assert 'Did you mean "act"?' in str(failure(app, {"how": "well"}))
@@ -101,6 +102,9 @@ def test_a_server_over_http_gets_its_headers_and_a_timeout_ends_only_that_call(l
         app = local(tool_graph(entry))
         assert type(failure(app, {"how": "hang"})) is rigray.OutcomeUnknown
         assert app.run({"how": "well"}) == {"pid": server.pid}
+        assert [failure(app, {"how": how}).code for how in ("say 429", "say 403")] == ["http_429", "http_403"]
+        for how in ("say 503", "say 200"):  # the second has a body that cannot be read
+            assert type(failure(app, {"how": how})) is rigray.OutcomeUnknown
     finally:
         server.kill()
         server.wait()
