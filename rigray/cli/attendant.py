@@ -14,8 +14,8 @@ from typing import TYPE_CHECKING, Any
 
 from tqdm import tqdm
 
-from rigray.cli.options import show_time
-from rigray.cli.terminal import Screen, expected, printable, read_answer
+from rigray.cli.options import printable, show_time
+from rigray.cli.terminal import Screen, expected, read_answer
 from rigray.errors import BadInput, NotFound, OutcomeUnknown, RigrayError, Unavailable
 from rigray.journal.database import shown
 
@@ -84,6 +84,14 @@ class Attendant:
             for update in run.stream() if sys.stderr.isatty() else ():
                 self._screen.show(update)
             return run.result()
+
+    def see_through_or_cancel(self, run: Run) -> Any:
+        """Like `see_through`, for a run that this command has started. Ctrl-C cancels it."""
+        try:
+            return self.see_through(run)
+        except KeyboardInterrupt:
+            run.cancel()
+            raise
 
     def watching_batch(self, key: str) -> contextlib.AbstractContextManager[None]:
         """Attend to the runs that `imap` starts with this key, inside the block."""

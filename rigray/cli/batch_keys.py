@@ -1,38 +1,57 @@
-"""Keeps a batch's key on disk while it runs, so that repeating a command that was killed resumes it."""
+"""Keeps a batch's key on disk until all its lines have succeeded, so that repeating the command resumes it."""
 
 from __future__ import annotations
 
+import argparse
 import contextlib
 import os
 import secrets
 import sys
-from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
+from rigray.errors import BadInput
+from rigray.journal.database import shown
 from rigray.runtime import endpoints
+from rigray.spec.revision import Revision
 from rigray.spec.values import digest
 
-if TYPE_CHECKING:
-    from rigray.client.deployment import Deployment
 
+class BatchKey:
+    """The key that was given, or that of the unfinished batch from the same file, or a new one."""
 
-@contextlib.contextmanager
-def batch_key(given: str | None, app: Deployment, inputs: str) -> Iterator[str]:
-    """Yield the key that was given, or that of the same batch on the same revision if it was killed, or a new one."""
-    if given:
-        yield given
-        return
-    key, file = secrets.token_hex(4), None
-    batch = digest([app.status().store, app.revision, os.fsencode(os.path.abspath(inputs))])
-    with contextlib.suppress(OSError):  # in a folder that cannot be written to, only --key resumes
-        path = endpoints.home() / f"{app.name}.{batch}.batch"
-        if kept := path.exists() and path.read_text():
-            key = kept
-            print(f"rigray: this batch was killed, and resumes with --key {key}", file=sys.stderr)
-        path.write_text(key)
-        file = path
-    try:
-        yield key
-    finally:
-        if file:
-            file.unlink(missing_ok=True)
+    def __init__(self, arguments: argparse.Namespace, revision: Revision) -> None:
+        graph = revision.graph
+        self._work = digest([sorted(revision.versions), graph.edges, graph.output])  # a pool may change
+        batch = digest([arguments.store and shown(arguments.store), os.fsencode(os.path.abspath(arguments.inputs))])
+        self._file = endpoints.endpoint_file(revision.name).with_suffix(f".{batch}.batch")
+        self.text: str = arguments.key or (not arguments.fresh and self._unfinished(arguments)) or secrets.token_hex(4)
+
+    def _unfinished(self, arguments: argparse.Namespace) -> str | None:
+        try:
+            work, key = os.fsdecode(self._file.read_bytes()).split(" ", 1)
+        except (OSError, ValueError):
+            return None
+        if work != self._work:
+            raise BadInput(
+                f"the last batch from {arguments.inputs} is unfinished, and the topology has changed since. "
+                f"Give --key {key} to keep its outputs and run the rest, or --fresh to run every line again."
+            )
+        print(
+            f"rigray: the last batch from {arguments.inputs} is unfinished, and resumes: lines that have succeeded "
+            "give their stored outputs. --fresh runs every line again.",
+            file=sys.stderr,
+        )
+        return key
+
+    def keep(self) -> None:
+        """Write the key down, before any run has it. In a folder that cannot be written to, only --key resumes."""
+        with contextlib.suppress(OSError):
+            with open(draft := endpoints.home() / f"{self._file.name}.new", "wb") as file:
+                file.write(os.fsencode(f"{self._work} {self.text}"))
+                file.flush()
+                os.fsync(file.fileno())
+            draft.replace(self._file)
+
+    def forget(self) -> None:
+        """Have the next batch from this file be a new one."""
+        with contextlib.suppress(OSError):
+            self._file.unlink()

@@ -16,6 +16,7 @@ from urllib.parse import urlsplit
 
 import aiohttp
 
+from rigray.spec.extras import install_command
 from rigray.spec.secrets import reveal
 from rigray.topology.resolve import Resolved
 
@@ -68,7 +69,7 @@ async def _look_at(subject: str, settings: dict[str, Any]) -> Finding | None:
     url = settings.get("url") or ""
     for start, (module, extra) in _EXTRAS.items():
         if (url.startswith(start) or settings.get("type") == start) and not importlib.util.find_spec(module):
-            return Finding(subject, "failed", f"it needs a package. Run: pip install 'rigray[{extra}]'")
+            return Finding(subject, "failed", f"it needs a package. Run: {install_command(extra)}")
     if "base_url" in settings:
         return await _ask_model(subject, settings)
     if command := settings.get("command"):

@@ -50,19 +50,62 @@ def open_text(name: str) -> Iterator[TextIO]:
             raise BadInput(f"{name} is not {encoding} text throughout. Save it as UTF-8.") from None
 
 
-def read_lines(file: TextIO, name: str) -> Iterator[tuple[int, Any]]:
-    """Yield each line that is not blank with its number: as data, or as the `BadInput` that says what is wrong."""
-    for number, line in enumerate(iter(lambda: file.readline(MAX_VALUE_BYTES + 1), ""), 1):
-        where, rest = f"{name}:{number}", line
-        while len(rest) > MAX_VALUE_BYTES and not rest.endswith("\n"):
-            rest = file.readline(MAX_VALUE_BYTES + 1)
-        try:
-            if (
-                text := _within_limit(line, where).strip().removeprefix("\ufeff")
-            ):  # files joined with cat keep their marks
-                yield number, parse_json(text, f"{where}: this line")
-        except BadInput as error:
-            yield number, error
+class InputCheck:
+    """Holds an input to the schema in the topology's `api` section, if it has one."""
+
+    def __init__(self, api: dict[str, Any] | None) -> None:
+        from rigray.spec.schemas import SchemaCheck, expand_schema
+
+        self._schema = SchemaCheck(expand_schema(api["input"])) if api and api.get("input") else None
+
+    def __call__(self, value: Any, where: str) -> Any:
+        if self._schema and (problem := self._schema.problem(value, "input")):
+            raise BadInput(f"{where} does not fit the topology's api.input: {problem}")
+        return value
+
+
+class InputLines:
+    """The inputs of a batch. Their `total` is None if they come down a pipe."""
+
+    def __init__(self, file: TextIO, name: str, check: InputCheck) -> None:
+        self.name = name
+        self.total: int | None = None
+        self._file = file
+        self._check = check
+        if file.seekable():
+            start = file.tell()
+            lines = self._lines()
+            first = next(lines, (0, ""))[1]
+            self.total = bool(first) + sum(1 for _ in lines)
+            self._refuse_one_document(first)
+            file.seek(start)
+
+    def _refuse_one_document(self, first: str) -> None:
+        """Some lines of indented JSON are JSON by themselves, and so is a list on one line. They would be run."""
+        if first in ("[", "{") or (self.total == 1 and first[0] == "[" and self.name.lower().endswith(".json")):
+            raise BadInput(
+                f"{self.name} holds one JSON document, and a batch has one input a line. "
+                f"Convert a list with: jq -c '.[]'. For a single input, give --input @{self.name}"
+            )
+
+    def _lines(self) -> Iterator[tuple[int, str]]:
+        for number, line in enumerate(iter(lambda: self._file.readline(MAX_VALUE_BYTES + 1), ""), 1):
+            if len(rest := line) <= MAX_VALUE_BYTES:
+                line = line.removeprefix("\ufeff").strip()  # files joined with cat keep their marks
+            while len(rest) > MAX_VALUE_BYTES and not rest.endswith("\n"):
+                rest = self._file.readline(MAX_VALUE_BYTES + 1)
+            if line:
+                yield number, line
+
+    def __iter__(self) -> Iterator[tuple[int, Any]]:
+        """Yield each line that is not blank with its number: as data, or as the `BadInput` that says what is wrong."""
+        for number, line in self._lines():
+            where = f"{self.name}:{number}: this line"
+            try:
+                value = self._check(parse_json(_within_limit(line, where), where), where)
+            except BadInput as error:
+                value = error
+            yield number, value
 
 
 def _within_limit(text: str, where: str) -> str:

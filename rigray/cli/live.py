@@ -33,6 +33,11 @@ def server_url(arguments: argparse.Namespace) -> str | None:
     return url
 
 
+def is_elsewhere(arguments: argparse.Namespace) -> bool:
+    """Say whether the options name a server or a cluster, so that nothing in this folder is meant."""
+    return bool(server_url(arguments) or arguments.address)
+
+
 def _connect_here(name: str) -> Deployment:
     """A deployment on the local host of another process can be reached only through its server."""
     from rigray.client.serving import kept_servers
@@ -47,28 +52,31 @@ def _connect_here(name: str) -> Deployment:
 
 
 def connect(arguments: argparse.Namespace, default: str | None = None) -> Deployment:
+    """Connect to the deployment that the options name, or else to the only one of this folder or cluster."""
+    from rigray.app import running
     from rigray.client.serving import kept_servers
     from rigray.runtime import endpoints
 
+    address = arguments.address
+
+    def reach(name: str) -> Deployment:
+        return rigray.connect(name, address=address) if address else _connect_here(name)
+
     if name := server_url(arguments) or arguments.name or default:
-        return rigray.connect(name, address=arguments.address) if arguments.address else _connect_here(name)
-    if arguments.address:
-        raise BadInput("with --address, give the deployment's --name")
+        return reach(name)
     found: list[Deployment] = []
-    for name in sorted({*endpoints.names(), *kept_servers()}):
-        try:
-            found.append(_connect_here(name))
-        except NotFound:  # the file of a deployment that was killed
-            continue
+    for name in running(address) if address else sorted({*endpoints.names(), *kept_servers()}):
+        with contextlib.suppress(NotFound):  # it was killed, and has left its file
+            found.append(reach(name))
     if len(found) == 1:
         return found[0]
     for app in found:
         app.close()
+    where = f"in the cluster at {address}" if address else "from this folder"
     if found:
-        raise BadInput(f"several deployments run from this folder. Give --name: {', '.join(app.name for app in found)}")
-    raise NotFound(
-        "no deployment is running from this folder. Give its server's --url, or its --name and its cluster's --address."
-    )
+        raise BadInput(f"several deployments run {where}. Give --name: {', '.join(app.name for app in found)}")
+    others = "" if address else " Give its server's --url, or its cluster's --address."
+    raise NotFound(f"no deployment is running {where}.{others}")
 
 
 def connect_if_running(arguments: argparse.Namespace) -> Deployment | None:
@@ -76,6 +84,6 @@ def connect_if_running(arguments: argparse.Namespace) -> Deployment | None:
     try:
         return None if arguments.store else connect(arguments)
     except NotFound:
-        if arguments.address or server_url(arguments):
+        if is_elsewhere(arguments):
             raise
         return None

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import argparse
+import atexit
+import gc
 import importlib
 import io
 import os
@@ -21,6 +23,7 @@ def build_parser() -> argparse.ArgumentParser:
         prog="rigray",
         description="Durable workflows for LLM applications, on Ray actors, that can be changed while they run.",
         epilog="Exit status: 0 for success, 1 for a failed run or check, 2 for bad input.",
+        allow_abbrev=False,  # or a later option would break the scripts that rely on one
     )
     parser.add_argument("--version", action="version", version=f"rigray {rigray.__version__}")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
@@ -30,6 +33,9 @@ def build_parser() -> argparse.ArgumentParser:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    if argv is None:  # the process is ours. Collecting among the modules, as they load and at exit, takes 0.1 s
+        gc.set_threshold(100_000)
+        atexit.register(gc.freeze)
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(encoding="utf-8", errors="backslashreplace")
@@ -44,5 +50,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         return 128 + signal.SIGINT
     except BrokenPipeError:  # the reader, such as `head`, has had enough
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 1
+    except OSError as error:  # such as a full disk under the output
+        print(f"rigray: {error}", file=sys.stderr)
         return 1
     return status

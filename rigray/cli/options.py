@@ -5,6 +5,8 @@ from __future__ import annotations
 import argparse
 import contextlib
 import datetime
+import re
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
@@ -12,21 +14,29 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 import msgspec
 
 from rigray.errors import BadInput, NotFound
+from rigray.spec.units import show_duration as show_duration
 
 if TYPE_CHECKING:
     from rigray.journal.reader import JournalReader
 
 Commands: TypeAlias = "argparse._SubParsersAction[argparse.ArgumentParser]"
 Command = Callable[[argparse.Namespace], int | None]
+_CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 
 
 def add_command(commands: Commands, name: str, command: Command, *, json: bool = True) -> argparse.ArgumentParser:
     """Declare a command, whose help is its function's docstring."""
-    parser = commands.add_parser(name, help=(command.__doc__ or "").partition("\n")[0], description=command.__doc__)
+    summary = (command.__doc__ or "").partition("\n")[0]
+    parser = commands.add_parser(name, help=summary, description=command.__doc__, allow_abbrev=False)
     parser.set_defaults(command=command)
     if json:
         parser.add_argument("--json", action="store_true", help="print JSON")
     return parser
+
+
+def add_optional(parser: argparse.ArgumentParser, name: str, metavar: str, **keys: Any) -> None:
+    """Declare a positional argument that may be left out. With nargs="?", it would not be found after an option."""
+    parser.add_argument(name, metavar=f"[{metavar}]", **keys).required = False
 
 
 def add_store_options(parser: argparse.ArgumentParser) -> None:
@@ -63,6 +73,11 @@ def open_store(arguments: argparse.Namespace, run_id: str | None = None) -> Iter
     raise NotFound(f'there is no run "{run_id}" in this folder\'s stores')
 
 
+def prints_to_stderr() -> contextlib.AbstractContextManager[object]:
+    """Keep what the user's modules and nodes print out of a command's output."""
+    return contextlib.redirect_stdout(sys.stderr)
+
+
 def print_json(data: Any) -> None:
     print(msgspec.json.format(msgspec.json.encode(data), indent=2).decode())
 
@@ -78,13 +93,20 @@ def show_time(time: float) -> str:
     return datetime.datetime.fromtimestamp(time).strftime("%Y-%m-%d %H:%M:%S")
 
 
-def show_duration(seconds: float | None) -> str:
-    if seconds is None:
-        return "-"
-    return f"{seconds * 1000:.3g} ms" if seconds < 0.9995 else f"{seconds:.1f} s"
+def printable(text: str) -> str:
+    """Write out control characters, with which a model or a customer could hide a part of what is being approved."""
+    return _CONTROL.sub(lambda match: ascii(match[0])[1:-1], text.replace("\r\n", "\n"))
+
+
+def one_line(text: str, width: int = sys.maxsize) -> str:
+    """Write anyone's text on one line, cut to a width."""
+    return _cut(" ".join(printable(text).split()), width)
 
 
 def show_value(data: Any, width: int = 60) -> str:
-    """Write a value on one line, as JSON, which keeps control characters off the terminal."""
-    text = msgspec.json.encode(data).decode()
+    """Write a value on one line, as JSON, cut to a width."""
+    return printable(_cut(msgspec.json.encode(data).decode(), width))
+
+
+def _cut(text: str, width: int) -> str:
     return text if len(text) <= width else f"{text[: width - 1]}…"

@@ -3,25 +3,19 @@
 from __future__ import annotations
 
 import contextlib
-import re
 import sys
 import threading
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 from rigray.cli.inputs import parse_json
+from rigray.cli.options import printable, show_value
 from rigray.errors import BadInput
 
 if TYPE_CHECKING:
     from rigray.client.runs import Update
 
-_CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 _YES_OR_NO = {"y": True, "yes": True, "true": True, "n": False, "no": False, "false": False}
-
-
-def printable(text: str) -> str:
-    """Write out control characters, with which a model or a customer could hide a part of what is being approved."""
-    return _CONTROL.sub(lambda match: ascii(match[0])[1:-1], text.replace("\r\n", "\n"))
 
 
 def read_answer(text: str, schema: dict[str, Any] | None, name: str = "answer") -> Any:
@@ -47,8 +41,6 @@ def read_answer(text: str, schema: dict[str, Any] | None, name: str = "answer") 
 
 def expected(schema: dict[str, Any] | None) -> str:
     """Say in a few words what fits a schema."""
-    from rigray.cli.options import show_value
-
     if not schema:
         return "text or JSON"
     if "enum" in schema:

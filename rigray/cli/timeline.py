@@ -8,9 +8,9 @@ import time
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
-from rigray.cli.options import open_store, print_table, show_duration, show_time, show_value, stores
-from rigray.cli.terminal import printable
+from rigray.cli.options import one_line, open_store, print_table, printable, show_time, show_value, stores
 from rigray.errors import NotFound
+from rigray.spec.units import show_duration
 
 if TYPE_CHECKING:
     from rigray.journal.history import AttemptInfo, CallInfo, RunDetail, StepInfo
@@ -36,11 +36,6 @@ def open_store_of(arguments: argparse.Namespace, name: str | None) -> Iterator[J
         arguments = argparse.Namespace(store=min(began, key=began.__getitem__), name=arguments.name)
     with open_store(arguments, name) as journal:
         yield journal
-
-
-def one_line(text: str, width: int) -> str:
-    text = " ".join(printable(text).split())
-    return text if len(text) <= width else f"{text[: width - 1]}…"
 
 
 def show_cost(cost: float) -> str:

@@ -7,9 +7,10 @@ from collections.abc import Callable, Iterable, Sequence
 from html import escape
 from typing import TYPE_CHECKING, TypeVar
 
-from rigray.client.pictures import duration, live_svg, run_svg
+from rigray.client.pictures import live_svg, run_svg
 from rigray.errors import Unavailable
 from rigray.spec.revision import Revision
+from rigray.spec.units import show_duration
 from rigray.spec.values import encode
 
 if TYPE_CHECKING:
@@ -49,7 +50,7 @@ def deployment_html(app: Deployment) -> str:
             node.queued,
             v.steps,
             v.errors,
-            duration(v.p50_s),
+            show_duration(v.p50_s),
         )
         for name, node in status.nodes.items()
         for v in node.versions
@@ -67,14 +68,14 @@ def run_html(run: Run) -> str:
     detail = run.detail()
     info = detail.run
     _, revision = run._connection.request("revision", tuple[int, Revision], number=info.revision)
-    took = f" in {duration(info.ended - info.created)}" if info.ended else ""
+    took = f" in {show_duration(info.ended - info.created)}" if info.ended else ""
     result = _line("error", _short(str(info.error))) if info.error else ""
     rows = [
         (
             step.key,
             step.status,
             len(step.attempts),
-            duration(sum(attempt.elapsed_s for attempt in step.attempts)),
+            show_duration(sum(attempt.elapsed_s for attempt in step.attempts)),
             _value(step.input),
             _short(step.error.message) if step.error else _value(step.output),
         )
@@ -99,8 +100,8 @@ def rollout_html(rollout: Rollout) -> str:
             name,
             side.steps,
             f"{side.errors / max(side.steps, 1):.1%}",
-            duration(side.p50_s),
-            duration(side.p99_s),
+            show_duration(side.p50_s),
+            show_duration(side.p99_s),
             f"{side.tokens:,.0f}",
             f"{side.cost:.3g}",
             "-" if side.score is None else f"{side.score:.2f}",

@@ -8,19 +8,13 @@ from typing import Any
 from rigray.journal.history import RunDetail, StepInfo
 from rigray.spec.reports import NodeStatus, Status
 from rigray.spec.revision import START, Revision
+from rigray.spec.units import show_duration
 from rigray.topology.diagram import diagram_of
 from rigray.topology.svg import Mark, to_svg
 
 _WORST_FIRST = ("failed", "waiting", "running", "stopped", "substituted", "succeeded", "reused", "skipped")
 _TROUBLE = 0.05
 """The share of failed attempts from which a node is drawn as failing."""
-
-
-def duration(seconds: float | None) -> str:
-    """Write a time in the unit that suits it."""
-    if seconds is None:
-        return "-"
-    return f"{seconds * 1000:.3g} ms" if seconds < 0.9995 else f"{seconds:.1f} s"
 
 
 def live_svg(revision: Revision, status: Status) -> str:
@@ -71,7 +65,7 @@ def _outcome(steps: list[StepInfo]) -> Mark:
     state = min((step.status for step in steps), key=_WORST_FIRST.index)
     attempts = [attempt for step in steps for attempt in step.attempts]
     ran = sum(step.status != "skipped" for step in steps)
-    time = f" · {duration(sum(attempt.elapsed_s for attempt in attempts))}" if attempts else ""
+    time = f" · {show_duration(sum(attempt.elapsed_s for attempt in attempts))}" if attempts else ""
     badge = f"{ran:,} steps" if ran > 1 else f"{len(attempts)} attempts" if len(attempts) > 1 else ""
     return Mark(state=state, note=state + time, badge=badge)
 

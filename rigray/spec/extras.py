@@ -15,8 +15,8 @@ REQUIREMENTS = {
     "otel": ["opentelemetry-exporter-otlp>=1.30", "opentelemetry-sdk>=1.30"],
     "mcp": ["mcp>=2"],
     "redis": ["redis>=5"],
-    "rabbitmq": ["aio-pika>=9"],
-    "kafka": ["aiokafka>=0.12"],
+    "rabbitmq": ["aio-pika>=10.2"],
+    "kafka": ["aiokafka[lz4,snappy,zstd]>=0.12"],
 }
 
 

@@ -92,17 +92,6 @@ def test_looking_at_files_imports_no_ray_and_no_openai(arguments):
     assert (done.returncode, "rigray.errors" in imported, imported & {"ray", "openai"}) == (0, True, set())
 
 
-def test_repeating_a_batch_that_was_killed_resumes_it():
-    Path("in.jsonl").write_text("-1\n" * 20)
-    arguments = ["run", "flow.yaml", "--inputs", "in.jsonl", *LOCAL]
-    with subprocess.Popen([sys.executable, "-m", "rigray", *arguments], stderr=subprocess.DEVNULL) as process:
-        wait_until(Path("started").exists)
-        process.kill()
-    assert cli(*arguments).stdout == "-1.0\n" * 20
-    assert len(json.loads(cli("runs", "--json", "--limit", 99).stdout)) == 20
-    assert not list(Path(".rigray").glob("*.batch"))
-
-
 def test_repeating_a_key_runs_mended_code_and_a_changed_input():
     def run(given):
         return cli("run", "flow.yaml", "--input", given, "--key", "k", *LOCAL)

@@ -5,14 +5,13 @@ from __future__ import annotations
 import argparse
 import contextlib
 import os
-import sys
 import time
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import rigray
 from rigray.cli.inputs import read_input
-from rigray.cli.live import add_target_options, connect, server_url
-from rigray.cli.options import Commands, add_command, print_json, show_time, stores
+from rigray.cli.live import add_target_options, connect, is_elsewhere, server_url
+from rigray.cli.options import Commands, add_command, add_optional, print_json, prints_to_stderr, show_time, stores
 from rigray.cli.terminal import read_answer
 from rigray.errors import AlreadyOwned, BadInput, NotFound
 
@@ -30,9 +29,8 @@ class _Stopped(NamedTuple):
 
 def register(commands: Commands) -> None:
     parser = add_command(commands, "answer", answer)
-    # With nargs="?", argparse would not look for these after an option.
-    parser.add_argument("question", metavar="ID", help="without one, the open questions are listed").required = False
-    parser.add_argument("answer", metavar="ANSWER", help="JSON, text, or yes or no; optional").required = False
+    add_optional(parser, "question", "ID", help="without one, the open questions are listed")
+    add_optional(parser, "answer", "ANSWER", help="JSON, text, or yes or no")
     given = parser.add_mutually_exclusive_group()
     given.add_argument(
         "--from", dest="answer_file", metavar="FILE", help="read the answer as JSON; - is standard input"
@@ -61,9 +59,10 @@ def answer(arguments: argparse.Namespace) -> None:
         if arguments.answer is None and arguments.answer_file is None and not arguments.retry:
             listed = [entry for id, entry in found.items() if arguments.question in (None, id)]
             texts = [describe(question, _command(arguments, place.name)) for question, place in listed]
-            print_json([question for question, _ in listed]) if arguments.json else print(
-                "\n\n".join(texts) or "no question is open"
-            )
+            if arguments.json:
+                print_json([question for question, _ in listed])
+            else:
+                print("\n\n".join(texts) or "no question is open")
             return
         if arguments.question is None:
             raise BadInput("give the question's ID. `rigray answer` lists them.")
@@ -71,7 +70,7 @@ def answer(arguments: argparse.Namespace) -> None:
             raise BadInput("give only one of ANSWER, --from and --retry")
         question, place = found[arguments.question]
         value = _value(arguments, question)
-        with contextlib.redirect_stdout(sys.stderr):  # what nodes print is not the output
+        with prints_to_stderr():
             app = stack.enter_context(_start(place, arguments)) if isinstance(place, _Stopped) else place
             app.retry(question.id) if arguments.retry else app.answer(question.id, value)
             report: dict[str, Any] = {"question": question.id, "run": question.run_id}
@@ -106,7 +105,7 @@ def _open_questions(
     """Find questions by id, each with its running deployment if it has one."""
     from rigray.app import running
 
-    if server_url(arguments) or arguments.address:
+    if is_elsewhere(arguments):
         app = stack.enter_context(connect(arguments))
         return {question.id: (question, app) for question in app.pending()}
     names = set() if arguments.store else {name for name in running() if arguments.name in (None, name)}
@@ -131,13 +130,9 @@ def _open_questions(
 def _stored_questions(store: str, name: str | None) -> tuple[str, list[Question]]:
     from rigray.client.deployment import Question
     from rigray.journal.reader import JournalReader
-    from rigray.spec.values import decode
 
     with contextlib.closing(JournalReader.open(store, name)) as journal:
-        return journal.deployment_name(), [
-            Question(q.id, q.root, q.node, q.kind, q.prompt, decode(q.schema or b"null"), q.asked, q.deadline)
-            for q in journal.questions()
-        ]
+        return journal.deployment_name(), list(map(Question.of, journal.questions()))
 
 
 def _value(arguments: argparse.Namespace, question: Question) -> Any:

@@ -3,11 +3,9 @@
 from __future__ import annotations
 
 import argparse
-import contextlib
-import sys
 
 import rigray
-from rigray.cli.options import Commands, add_command, print_json
+from rigray.cli.options import Commands, add_command, print_json, prints_to_stderr
 from rigray.errors import InvalidTopology
 
 
@@ -21,7 +19,7 @@ def validate(arguments: argparse.Namespace) -> int:
     problems: list[str] = []
     for file in arguments.files:
         try:
-            with contextlib.redirect_stdout(sys.stderr):  # modules that it names may print as they are imported
+            with prints_to_stderr():
                 graph = rigray.load(file)
         except InvalidTopology as error:
             problems += error.problems

@@ -3,12 +3,10 @@
 from __future__ import annotations
 
 import argparse
-import contextlib
-import sys
 
 import rigray
 from rigray.cli.commands.serve import add_server_options, check_server_options, start_server_if_wanted
-from rigray.cli.options import Commands, add_command, print_json
+from rigray.cli.options import Commands, add_command, print_json, prints_to_stderr
 
 
 def register(commands: Commands) -> None:
@@ -30,7 +28,7 @@ def deploy(arguments: argparse.Namespace) -> None:
 
     check_server_options(arguments)
     with (
-        contextlib.redirect_stdout(sys.stderr),  # what modules and nodes print is not the report
+        prints_to_stderr(),
         rigray.deploy(
             arguments.file,
             store=arguments.store or DEFAULT_STORE,

@@ -10,7 +10,18 @@ from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
 
 from rigray.cli.live import add_target_options, connect, connect_if_running
-from rigray.cli.options import Commands, add_command, open_store, print_json, print_table, show_time, show_value
+from rigray.cli.options import (
+    Commands,
+    add_command,
+    add_optional,
+    one_line,
+    open_store,
+    print_json,
+    print_table,
+    printable,
+    show_time,
+    show_value,
+)
 from rigray.errors import BadInput, NotFound
 
 if TYPE_CHECKING:
@@ -22,8 +33,8 @@ _ACTIONS = ("list", "show", "redrive", "drop")
 
 def register(commands: Commands) -> None:
     parser = add_command(commands, "dlq", dlq)
-    parser.add_argument("action", nargs="?", choices=_ACTIONS, default="list")
-    parser.add_argument("ids", nargs="*", metavar="ID", help="dead letters, as the list names them")
+    add_optional(parser, "action", "|".join(_ACTIONS), choices=_ACTIONS, default="list")
+    add_optional(parser, "ids", "ID", nargs="+", default=[], help="dead letters, as the list names them")
     parser.add_argument("--all", action="store_true", help="redrive or drop every dead letter, oldest first")
     parser.add_argument("--fresh", action="store_true", help="redrive an event as a new run, on the current revision")
     _add_listing_options(parser)
@@ -52,11 +63,6 @@ def _reader(arguments: argparse.Namespace) -> Iterator[Deployment | StoredEvents
             yield StoredEvents(journal.database)
 
 
-def _line(text: str, width: int = 40) -> str:
-    """A sender's text, without its control characters."""
-    return show_value(text, width)[1:].removesuffix('"').replace('\\"', '"')
-
-
 def events(arguments: argparse.Namespace) -> None:
     """List events, newest first, with when each was received, acted on and confirmed."""
     with _reader(arguments) as reader:
@@ -67,7 +73,8 @@ def events(arguments: argparse.Namespace) -> None:
     rows = []
     for event in found:
         times = [show_time(time) if time else "-" for time in (event.received, event.acted, event.confirmed)]
-        rows.append((event.id, event.status, _line(event.source), _line(event.type), event.attempts, *times))
+        names = one_line(event.source, 40), one_line(event.type, 40)
+        rows.append((event.id, event.status, *names, event.attempts, *times))
     print_table(["EVENT", "STATUS", "SOURCE", "TYPE", "TRIES", "RECEIVED", "ACTED", "CONFIRMED"], rows)
 
 
@@ -95,29 +102,31 @@ def dlq(arguments: argparse.Namespace) -> int:
 
 
 def _list(letters: list[DeadLetter]) -> None:
-    rows = [(d.id, d.kind, show_time(d.time), _line(d.source), d.attempts, _line(str(d.cause), 100)) for d in letters]
+    rows = [
+        (d.id, d.kind, show_time(d.time), one_line(d.source, 40), d.attempts, one_line(str(d.cause), 100))
+        for d in letters
+    ]
     print_table(["ID", "KIND", "TIME", "SOURCE", "TRIES", "CAUSE"], rows)
 
 
 def _show(letter: DeadLetter) -> None:
-    whole = 2**31
     is_binary = letter.body is not None and letter.payload is None
     fields = [
         ("id", letter.id),
         ("kind", letter.kind),
         ("time", show_time(letter.time)),
-        ("source", _line(letter.source, whole)),
-        ("type", _line(letter.type, whole)),
+        ("source", one_line(letter.source)),
+        ("type", one_line(letter.type)),
         ("run", letter.run_id),
         ("attempts", letter.attempts),
         ("compensated", letter.compensated and "yes"),
-        ("cause", f"{letter.cause.code}: {_line(str(letter.cause), whole)}"),
-        *(("warning", _line(warning, whole)) for warning in letter.warnings),
-        ("bytes", repr(letter.body)) if is_binary else ("payload", show_value(letter.payload, whole)),
+        ("cause", f"{letter.cause.code}: {one_line(str(letter.cause))}"),
+        *(("warning", one_line(warning)) for warning in letter.warnings),
+        ("bytes", repr(letter.body)) if is_binary else ("payload", show_value(letter.payload, sys.maxsize)),
     ]
     print("\n".join(f"{name}: {text}" for name, text in fields if text))
     if letter.cause.traceback:
-        print("", *(_line(line, whole) for line in letter.cause.traceback.splitlines()), sep="\n")
+        print(f"\n{printable(letter.cause.traceback.rstrip())}")
 
 
 def _change(arguments: argparse.Namespace) -> int:

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 import rigray
-from rigray.cli.options import Commands, add_command, print_json
+from rigray.cli.options import Commands, add_command, print_json, prints_to_stderr
 from rigray.errors import BadInput, InvalidTopology, RigrayError
 
 if TYPE_CHECKING:
@@ -34,7 +34,7 @@ def doctor(arguments: argparse.Namespace) -> int:
     """
     if arguments.file and not os.path.isfile(arguments.file):
         raise BadInput(f"there is no file {arguments.file}")
-    with contextlib.redirect_stdout(sys.stderr):  # what a topology's modules print is not the report
+    with prints_to_stderr():
         findings = list(_findings(arguments))
     is_well = all(finding.result != "failed" for finding in findings)
     if arguments.json:

@@ -3,15 +3,13 @@
 from __future__ import annotations
 
 import argparse
-import contextlib
-import sys
 from typing import TYPE_CHECKING, Any
 
 import msgspec
 
 import rigray
 from rigray.cli.live import add_target_options, connect
-from rigray.cli.options import Command, Commands, add_command, print_json
+from rigray.cli.options import Command, Commands, add_command, add_optional, print_json, prints_to_stderr
 from rigray.errors import BadInput
 
 if TYPE_CHECKING:
@@ -25,7 +23,7 @@ def register(commands: Commands) -> None:
         if node:
             parser.add_argument("node")
         if code:
-            parser.add_argument("code", nargs="?", metavar="MODULE:NAME", help="the node's new function or class")
+            add_optional(parser, "code", "MODULE:NAME", help="the node's new function or class")
             parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE", help="text, or JSON")
         parser.add_argument("--reason", default="", help="why, for the history")
         add_target_options(parser)
@@ -84,14 +82,9 @@ def _report(applied: Applied, arguments: argparse.Namespace) -> None:
         print(f"revision {applied.revision} is live")
 
 
-def _quietly() -> contextlib.AbstractContextManager[object]:
-    """The user's modules may print as they are imported."""
-    return contextlib.redirect_stdout(sys.stderr)
-
-
 def apply(arguments: argparse.Namespace) -> None:
     """Make a topology file the next revision of its running deployment."""
-    with _quietly():
+    with prints_to_stderr():
         graph = rigray.load(arguments.file)
         with connect(arguments, graph.id) as app:
             options = {name: getattr(arguments, name) for name in ("dry_run", "force", "expect_revision", "reason")}
@@ -102,7 +95,7 @@ def apply(arguments: argparse.Namespace) -> None:
 def swap(arguments: argparse.Namespace) -> None:
     """Replace a node's code, or change its keys."""
     patch = _settings(arguments.set)
-    with _quietly(), connect(arguments) as app:
+    with prints_to_stderr(), connect(arguments) as app:
         applied = app.swap(
             arguments.node, arguments.code, patch=patch, withdraw=arguments.withdraw, reason=arguments.reason
         )
@@ -132,7 +125,7 @@ def canary(arguments: argparse.Namespace) -> int:
         raise BadInput(f'--steps takes shares such as 0.05,0.25,0.5, not "{arguments.steps}"') from None
     options = {"weight": arguments.weight, "steps": steps, "margins": _settings(arguments.margin)}
     with connect(arguments) as app:
-        with _quietly():
+        with prints_to_stderr():
             rollout = app.canary(arguments.node, arguments.code, **_candidate(arguments), **options)
         outcome = rollout.wait() if arguments.wait else None
         _show(rollout, arguments)
@@ -142,7 +135,7 @@ def canary(arguments: argparse.Namespace) -> int:
 def shadow(arguments: argparse.Namespace) -> None:
     """Give a new version of a node copies of real inputs. `rigray rollout NODE` shows how it does."""
     with connect(arguments) as app:
-        with _quietly():
+        with prints_to_stderr():
             rollout = app.shadow(arguments.node, arguments.code, weight=arguments.weight, **_candidate(arguments))
         _show(rollout, arguments)
 

@@ -4,11 +4,10 @@ from __future__ import annotations
 
 import argparse
 import contextlib
-import sys
 
 import rigray
 from rigray.cli.live import add_target_options, connect
-from rigray.cli.options import Commands, add_command, print_json
+from rigray.cli.options import Commands, add_command, print_json, prints_to_stderr
 from rigray.errors import BadInput, NotFound
 
 
@@ -29,6 +28,7 @@ def register(commands: Commands) -> None:
     parser.add_argument("--file", help="deploy this topology file for the fork, as rigray run does")
     parser.add_argument("--store", help="with --file, where its runs are kept; by default under .rigray/")
     parser.add_argument("--host", choices=["ray", "local"], default="ray", help="with --file")
+    parser.set_defaults(force=False)
     add_target_options(parser)
 
 
@@ -37,8 +37,7 @@ def fork(arguments: argparse.Namespace) -> None:
 
     The other steps' results are reused. Those that run again do so for real, with their effects.
     """
-    from rigray.app import DEFAULT_STORE, join_live
-    from rigray.cli.attendant import Attendant, answer_command, has_terminal
+    from rigray.cli.hosting import attendant_for, hosted
 
     if arguments.file and (arguments.name or arguments.no_wait):
         raise BadInput(
@@ -46,27 +45,18 @@ def fork(arguments: argparse.Namespace) -> None:
         )
     if arguments.store and not arguments.file:
         raise BadInput("a store cannot run a fork by itself. Give its topology's --file too.")
-    with contextlib.redirect_stdout(sys.stderr):  # what nodes print is not the output
+    with prints_to_stderr(), contextlib.ExitStack() as stack:
         if arguments.file:
-            graph, where = rigray.load(arguments.file), {"store": arguments.store or DEFAULT_STORE}
-            live = join_live(graph, address=arguments.address, **where)
-            app = live or rigray.deploy(graph, host=arguments.host, address=arguments.address, **where)
+            app, owns = stack.enter_context(hosted(rigray.load(arguments.file), arguments))
         else:
             try:
-                app = live = connect(arguments)
+                app, owns = stack.enter_context(connect(arguments)), False
             except NotFound as error:
                 raise NotFound(f"{error} To deploy a topology for the fork, give its --file.") from None
-        with app:
-            run = app.get_run(arguments.run).fork(arguments.nodes, latest=arguments.latest)
-            print(f"run {run.id}, on revision {run.revision}, is a fork of {arguments.run}")
-            if not arguments.no_wait:
-                command, asks = answer_command(app.name, arguments.store, arguments.address), has_terminal()
-                waits = asks or live is not None or arguments.host == "ray"
-                try:
-                    output = Attendant(app, command, asks=asks, waits=waits, owns=live is None).see_through(run)
-                except KeyboardInterrupt:
-                    run.cancel()
-                    raise
+        run = app.get_run(arguments.run).fork(arguments.nodes, latest=arguments.latest)
+        print(f"run {run.id}, on revision {run.revision}, is a fork of {arguments.run}")
+        if not arguments.no_wait:
+            output = attendant_for(app, arguments, owns=owns).see_through_or_cancel(run)
     if not arguments.no_wait:
         print_json(output)
     elif arguments.json:

@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import argparse
-import contextlib
 import sys
 from pathlib import Path
 
 import rigray
-from rigray.cli.options import Commands, add_command
+from rigray.cli.options import Commands, add_command, prints_to_stderr
 from rigray.errors import BadInput
 
 _FORMATS = {".svg": "svg", ".mmd": "mermaid", ".mermaid": "mermaid"}
@@ -27,7 +26,7 @@ def graph(arguments: argparse.Namespace) -> None:
     format = arguments.format or (_FORMATS.get(output.suffix.lower()) if output else "svg")
     if format is None:
         raise BadInput(f"{output} ends in neither .svg nor .mmd. Give it such a name, or give --format.")
-    with contextlib.redirect_stdout(sys.stderr):  # modules that it names may print as they are imported
+    with prints_to_stderr():
         topology = rigray.load(arguments.file)
     text = topology.to_mermaid() if format == "mermaid" else topology.to_svg() + "\n"
     if output is None:

@@ -8,20 +8,19 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 import rigray
-from rigray.cli.live import server_url
+from rigray.cli.live import add_target_options, connect, is_elsewhere
 from rigray.cli.options import (
     Commands,
     add_command,
-    add_store_options,
+    one_line,
     open_store,
     print_json,
     print_table,
-    show_duration,
     show_time,
-    show_value,
 )
 from rigray.cli.timeline import open_store_of, print_run
 from rigray.errors import NotFound, Unavailable
+from rigray.spec.units import show_duration
 
 if TYPE_CHECKING:
     from rigray.journal.history import RunDetail
@@ -34,18 +33,23 @@ def register(commands: Commands) -> None:
     parser.add_argument("--status", help="queued, running, parked, succeeded, failed or cancelled")
     parser.add_argument("--limit", type=int, default=20)
     parser.add_argument("--before", metavar="RUN", help="the last run of the page before")
-    add_store_options(parser)
+    _add_source_options(parser)
     parser = add_command(commands, "show", show)
     parser.add_argument("run", metavar="RUN", help="a run's id, or its trace's")
-    add_store_options(parser)
+    _add_source_options(parser)
+
+
+def _add_source_options(parser: argparse.ArgumentParser) -> None:
+    add_target_options(parser)
+    parser.add_argument("--store", help="its store, if that is not the default one under .rigray/")
 
 
 def runs(arguments: argparse.Namespace) -> None:
     """List runs, newest first."""
     from rigray.journal.history import list_runs
 
-    if url := server_url(arguments):
-        with rigray.connect(url) as app:
+    if is_elsewhere(arguments):
+        with connect(arguments) as app:
             found = app.runs(arguments.status, limit=arguments.limit, before=arguments.before)
     else:
         with open_store(arguments, arguments.before) as journal:
@@ -60,7 +64,7 @@ def runs(arguments: argparse.Namespace) -> None:
             run.revision,
             show_time(run.created),
             show_duration(run.ended and run.ended - run.created),
-            show_value(str(run.error), 80)[1:].removesuffix('"').replace('\\"', '"') if run.error else "",
+            one_line(str(run.error), 80) if run.error else "",
         )
         for run in found
     ]
@@ -72,8 +76,8 @@ def show(arguments: argparse.Namespace) -> None:
     from rigray.journal.history import run_detail, runs_of_trace
 
     others: list[str] = []
-    if url := server_url(arguments):
-        with rigray.connect(url) as app:
+    if is_elsewhere(arguments):
+        with connect(arguments) as app:
             detail = app.get_run(arguments.run).detail()
             children = _children(detail, lambda id: app.get_run(id).detail())
             waits = [] if detail.run.ended else app.waiting(detail.run.id)

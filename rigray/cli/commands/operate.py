@@ -11,7 +11,8 @@ from typing import TYPE_CHECKING
 import msgspec
 
 from rigray.cli.live import add_target_options, connect
-from rigray.cli.options import Command, Commands, add_command, print_json, print_table, show_duration, show_time
+from rigray.cli.options import Command, Commands, add_command, print_json, print_table, show_time
+from rigray.spec.units import show_duration
 
 if TYPE_CHECKING:
     from rigray.spec.reports import Status
