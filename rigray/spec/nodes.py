@@ -9,12 +9,14 @@ from pydantic import BeforeValidator, Field, model_validator
 
 from rigray.spec.fields import Count, Duration, Effect, Flag, Identifier, Number, Positive, Rate, Spec, Text
 
+MAX_REPLICAS = 1000
+
 
 class Replicas(Spec):
     """A number of actors that follows the backlog."""
 
     min: Positive = 1
-    max: Positive
+    max: Annotated[Positive, Field(le=MAX_REPLICAS)]
     shrink_after: Duration = 30.0
     """How long the load stays low before actors are stopped."""
 
@@ -78,6 +80,8 @@ class NodeSpec(Options):
     """Template keys in which `${NAME}` works too, such as a URL."""
     takes_value: ClassVar[bool] = True
     """Whether the runner needs the step's input even when no template reads it."""
+    only_reads: ClassVar[bool] = True
+    """Whether its steps change nothing outside, so that a shadow or a replay may run them."""
 
     id: Identifier
     type: str
@@ -95,7 +99,8 @@ class NodeSpec(Options):
     """Steps with the same lock, which may be a template, run one at a time."""
 
     def default_effect(self, uses: dict[str, dict[str, Any]]) -> Effect:
-        return "none"
+        """Give the `effect` of a node that sets none."""
+        return "none" if self.only_reads else "idempotent"
 
     def uses(self) -> dict[str, list[str] | None]:
         """Name the `models`, `tools`, `memory` and `spokes` that the node may reach. None means all of a section."""
@@ -184,6 +189,7 @@ class TemplateSpec(NodeSpec):
     runner = "rigray.nodes.template:TemplateNode"
     template_keys = ("template",)
     takes_value = False
+    only_reads = True
 
     template: Text
 
@@ -195,6 +201,7 @@ class AggregatorSpec(NodeSpec):
     """Combines the branches of a join, or the items of a list."""
 
     runner = "rigray.nodes.aggregator:AggregatorNode"
+    only_reads = True
 
     strategy: Literal["list", "merge", "concat", "first", "vote"] = "list"
     separator: Text = "\n"

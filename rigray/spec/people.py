@@ -18,6 +18,7 @@ class HumanSpec(NodeSpec):
     runner = "rigray.nodes.human:HumanNode"
     template_keys = ("prompt",)
     takes_value = False
+    only_reads = True
 
     prompt: Prompt = "{{ value }}"
     response_schema: Schema | None = None

@@ -6,7 +6,7 @@ import msgspec
 
 
 class Report(msgspec.Struct, frozen=True, kw_only=True):
-    pass
+    """The base of all reports."""
 
 
 class Applied(Report, frozen=True, kw_only=True):
@@ -25,6 +25,8 @@ class Applied(Report, frozen=True, kw_only=True):
 
 
 class ActorStatus(Report, frozen=True, kw_only=True):
+    """One process of a version, and the steps that it holds now."""
+
     pid: int
     host: str
     steps: int
@@ -50,6 +52,8 @@ class VersionStatus(Report, frozen=True, kw_only=True):
 
 
 class NodeStatus(Report, frozen=True, kw_only=True):
+    """A node's load, over all its versions."""
+
     pool: int
     running: int
     queued: int
@@ -57,6 +61,8 @@ class NodeStatus(Report, frozen=True, kw_only=True):
 
 
 class Status(Report, frozen=True, kw_only=True):
+    """A deployment's load. `pid` and `host` are its scheduler's."""
+
     name: str
     revision: int
     store: str | None

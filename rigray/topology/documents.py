@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import datetime
+import itertools
 import os
 import re
 from pathlib import Path
@@ -13,7 +14,7 @@ from rigray.spec.schemas import expand_schema
 from rigray.topology.capture import importable_name
 from rigray.topology.files import Reader, flatten
 from rigray.topology.graph import TopologyGraph
-from rigray.topology.problems import Problems, snake
+from rigray.topology.problems import KeyPath, Place, Problems, snake
 
 
 def load(path: str | os.PathLike[str]) -> TopologyGraph:
@@ -64,20 +65,13 @@ def from_document(
     return graph
 
 
-def _file_under(graph: TopologyGraph, entry: Any, old: tuple[Any, ...], new: tuple[Any, ...]) -> dict[str, Any]:
-    if old in graph.places:
-        graph.places[new] = graph.places[old]
-    keys: dict[str, Any] = dict(flatten(entry, new, graph.places))
-    return keys
-
-
 def _add_node(graph: TopologyGraph, entry: Any, index: int, folder: Path | None) -> None:
     if not isinstance(entry, dict) or not isinstance(entry.get("id"), str):
         raise InvalidTopology('a node needs an "id"')
     id = entry["id"]
-    keys = dict(entry) if id in graph else _file_under(graph, entry, ("nodes", index), ("nodes", id))
-    del keys["id"]
-    graph.add_node(id, **keys)
+    places: dict[KeyPath, Place] = {("nodes", id): place} if (place := graph.places.get(("nodes", index))) else {}
+    graph.add_node(id, **{key: part for key, part in flatten(entry, ("nodes", id), places).items() if key != "id"})
+    graph.places.update(places)
     place = graph.places.get(("nodes", id, "id"))
     graph.folders[id] = list(dict.fromkeys(filter(None, [place.file.parent if place else None, folder])))
 
@@ -87,13 +81,16 @@ def _add_edge(graph: TopologyGraph, entry: Any, index: int, folder: Path | None)
         raise InvalidTopology('an edge needs "from", and either "to" or "calls"')
     if "calls" in entry and len(entry) > 2:
         raise InvalidTopology('a call edge has only "from" and "calls"')
-    for source in _ids(entry["from"]):
-        for target in _ids(entry.get("to", entry.get("calls"))):
-            keys = _file_under(graph, entry, ("edges", index), ("edges", (source, target)))
-            if "calls" in keys:
-                graph.add_call(source, target)
-            else:
-                graph.add_edge(source, target, **{key: part for key, part in keys.items() if key not in ("from", "to")})
+    sources, targets = _ids(entry["from"]), _ids(entry.get("to", entry.get("calls")))
+    places: dict[KeyPath, Place] = {(): place} if (place := graph.places.get(("edges", index))) else {}
+    keys = {key: part for key, part in flatten(entry, (), places).items() if key not in ("from", "to")}
+    if "calls" in keys:
+        graph.add_call(sources, targets)
+    else:
+        graph.add_edge(sources, targets, **keys)
+    places = {path: place for path, place in places.items() if len(path) < 2}
+    for pair in itertools.product(sources, targets):
+        graph.places.update({("edges", pair, *path): place for path, place in places.items()})
 
 
 def _ids(given: Any) -> list[str]:
@@ -127,10 +124,7 @@ def _portable(data: Any, key: str = "") -> Any:
     if isinstance(data, TopologyGraph):
         return portable_document(data)
     if isinstance(data, dict):
-        derived = (
-            {"code"} if "call" in data else {"graph"} if "file" in data else {"environment"} if "nodes" in data else ()
-        )
-        return {name: _portable(part, name) for name, part in data.items() if name not in derived}
+        return {name: _portable(part, name) for name, part in data.items() if not _is_derived(name, data)}
     if isinstance(data, list | tuple):
         return [_portable(part) for part in data]
     if isinstance(data, str):
@@ -144,6 +138,15 @@ def _portable(data: Any, key: str = "") -> Any:
     raise InvalidTopology(
         f"{data!r} cannot be written to a file, which names code as module:name. Move it into a module"
     )
+
+
+def _is_derived(key: str, keys: dict[str, Any]) -> bool:
+    """Tell what a deploy has added from the author's own data, which may have the same keys."""
+    if key == "code":
+        return "call" in keys and isinstance(keys[key], dict) and "digest" in keys[key]
+    if key == "graph":
+        return "file" in keys and keys.get("type") == "topology"
+    return key == "environment" and keys.keys() >= {"id", "nodes", "edges"}
 
 
 def as_data(given: Any) -> Any:

@@ -194,7 +194,9 @@ def remove(graph: TopologyGraph, id: str) -> TopologyGraph:
     """Take a node out, and join its predecessor to its successors, whose inputs keep their keys."""
     trial = graph.copy()
     _bridge(trial, id)
-    if problems := [problem for problem in _problems(trial) if problem not in _problems(graph)]:
+    after = _problems(trial)
+    before = _problems(graph) if after else []
+    if problems := [problem for problem in after if problem not in before]:
         raise EditRefused("\n".join([f'node "{id}" cannot be removed by itself:', *problems, _USE_EDIT]))
     _bridge(graph, id)
     graph.summary.append(f"remove {id}")
@@ -246,8 +248,9 @@ def _bridge(graph: TopologyGraph, id: str) -> None:
 def _tidy(graph: TopologyGraph, source: str, targets: list[str]) -> None:
     """Leave out what goes without saying: the key of a node's only input, and a plain edge from start or to end."""
     edges = graph.edges
+    spokes = {spoke for _, spoke in graph.calls}
     senders = {sender for (sender, _), keys in edges.items() if "max_loops" not in keys}
-    unwired = [id for id in graph.nodes if id not in senders and id not in {spoke for _, spoke in graph.calls}]
+    unwired = [id for id in graph.nodes if id not in senders and id not in spokes]
     for target in targets:
         inputs = [pair for pair, keys in edges.items() if pair[1] == target and "max_loops" not in keys]
         if len(inputs) > 1 or (target == END and unwired):

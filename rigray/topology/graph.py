@@ -16,6 +16,7 @@ from rigray.topology import diagram, edits
 from rigray.topology.problems import KeyPath, Place, snake
 
 FLOW, CALL = "flow", "call"
+MAX_EDGES = 100_000
 
 
 class TopologyGraph:
@@ -64,6 +65,7 @@ class TopologyGraph:
 
     @property
     def id(self) -> str:
+        """The name of the topology, and of its deployment."""
         return str(self.settings["id"])
 
     def add_node(self, id: str, target: Any = None, /, **keys: Any) -> Self:
@@ -77,7 +79,7 @@ class TopologyGraph:
 
     def add_edge(self, source: str | Iterable[str], target: str | Iterable[str], /, **keys: Any) -> Self:
         """Add a flow edge, or one for each pair if given lists. Its keys are `condition`, `max_loops` and `key`."""
-        pairs = _pairs(source, target)
+        pairs = self._pairs(source, target)
         for one, other in pairs:
             if self._graph.has_edge(one, other, FLOW):
                 raise InvalidTopology(
@@ -91,9 +93,22 @@ class TopologyGraph:
 
     def add_call(self, source: str | Iterable[str], target: str | Iterable[str]) -> Self:
         """Let `source` call `target`, with `await ctx.call(target, value)` or as an agent's tool. Lists work too."""
-        for one, other in _pairs(source, target):
+        for one, other in self._pairs(source, target):
+            self._orders += 1
             self._graph.add_edge(one, other, CALL)
         return self
+
+    def _pairs(self, sources: str | Iterable[str], targets: str | Iterable[str]) -> list[tuple[str, str]]:
+        froms, tos = (
+            list(side) if isinstance(side, Iterable) and not isinstance(side, str) else [side]
+            for side in (sources, targets)
+        )
+        for id in froms + tos:
+            if not isinstance(id, str):
+                raise InvalidTopology(f"an edge joins nodes by their ids, which are strings, not {id!r:.60}")
+        if self._orders + len(froms) * len(tos) > MAX_EDGES:
+            raise InvalidTopology(f"that makes more than {MAX_EDGES:,} edges. For many items, use for_each")
+        return list(dict.fromkeys(itertools.product(froms, tos)))
 
     def remove_edge(self, source: str, target: str) -> Self:
         """Remove the flow edge and the call edge from one node to another."""
@@ -152,6 +167,7 @@ class TopologyGraph:
 
     @property
     def calls(self) -> list[tuple[str, str]]:
+        """Each call edge, as (hub, spoke)."""
         return [(source, target) for source, target, kind in self._graph.edges(keys=True) if kind == CALL]
 
     def node_keys(self, target: Any, keys: dict[str, Any]) -> dict[str, Any]:
@@ -186,6 +202,7 @@ class TopologyGraph:
         return self
 
     def copy(self) -> Self:
+        """Return a graph that can be changed without changing this one."""
         other = copy.copy(self)
         other._graph = self._graph.copy()
         for attributes in itertools.chain(other._graph.nodes.values(), other._graph.edges.values()):
@@ -231,17 +248,6 @@ class TopologyGraph:
 
     def __repr__(self) -> str:
         return f"<TopologyGraph {self.id}: {len(self.nodes)} nodes, {len(self.edges) + len(self.calls)} edges>"
-
-
-def _pairs(sources: str | Iterable[str], targets: str | Iterable[str]) -> list[tuple[str, str]]:
-    sides = [
-        list(side) if isinstance(side, Iterable) and not isinstance(side, str) else [side]
-        for side in (sources, targets)
-    ]
-    for id in itertools.chain(*sides):
-        if not isinstance(id, str):
-            raise InvalidTopology(f"an edge joins nodes by their ids, which are strings, not {id!r:.60}")
-    return list(dict.fromkeys(itertools.product(sides[0], sides[1])))
 
 
 def _snake_keys(keys: dict[str, Any]) -> dict[str, Any]:

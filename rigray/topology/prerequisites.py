@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 import networkx as nx
 
 from rigray.errors import suggest
+from rigray.spec.nodes import NodeSpec
 from rigray.spec.revision import START
 from rigray.topology.problems import Problems
 
@@ -24,6 +25,7 @@ def check_prerequisites(resolved: Resolved, problems: Problems) -> None:
             problems.add(("tools", name, "requires"), message)
         elif nx.has_path(needs, first, name):
             problems.add(("tools", name, "requires"), f'tools "{name}" requires itself, through "{first}"')
+    above = nx.immediate_dominators(resolved.structure.forward, START) if needs else {}
     for id, node in resolved.nodes.items():
         for version in node.versions(with_scorer=True):
             own = version.uses.get("tools", {})
@@ -32,7 +34,7 @@ def check_prerequisites(resolved: Resolved, problems: Problems) -> None:
             for name, contract in own.items():
                 if not contract["requires"]:
                     continue
-                done = _done_before(resolved, id, frozenset())
+                done = _done_before(resolved, id, above)
                 contract["requires"] = [first for first in contract["requires"] if first not in done]
                 for first in contract["requires"]:
                     if first in tools and first not in own:
@@ -43,21 +45,18 @@ def check_prerequisites(resolved: Resolved, problems: Problems) -> None:
                         )
 
 
-def _done_before(resolved: Resolved, id: str, seen: frozenset[str]) -> set[str]:
-    """Name the tools that have succeeded whenever a node runs."""
-    structure = resolved.structure
-    callers = [caller for caller in structure.callers.get(id, ()) if caller not in seen]
-    ways = [_done_before(resolved, caller, seen | {id}) for caller in callers]
-    if id in structure.forward:
-        above, done = nx.immediate_dominators(structure.forward, START), set()
-        while (id := above.get(id, START)) != START:
-            specs = [version.spec for version in resolved.nodes[id].versions()] if id in resolved.nodes else []
-            sure = {
-                getattr(spec, "tool", "")
-                if spec.type == "tool" and spec.on_error == "fail" and not spec.for_each
-                else ""
-                for spec in specs
-            }
+def _done_before(resolved: Resolved, id: str, above: dict[str, str]) -> set[str]:
+    """Name the tools that have succeeded whenever a node runs. Every path to a node passes the one `above` it."""
+    ways = []
+    for place in resolved.structure.places_of(id):
+        done: set[str] = set()
+        while (place := above.get(place, START)) != START:
+            specs = [version.spec for version in resolved.nodes[place].versions()] if place in resolved.nodes else []
+            sure = {_tool_that_succeeds(spec) for spec in specs}
             done |= sure if len(sure) == 1 else set()
         ways.append(done)
     return set.intersection(*ways) if ways else set()
+
+
+def _tool_that_succeeds(spec: NodeSpec) -> str:
+    return getattr(spec, "tool", "") if spec.type == "tool" and spec.on_error == "fail" and not spec.for_each else ""

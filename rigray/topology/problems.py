@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import os
 import re
 import typing
@@ -14,12 +15,15 @@ import pydantic
 
 from rigray.errors import InvalidTopology, suggest
 
+MAX_PROBLEMS = 200
 KeyPath = tuple[Any, ...]
 _Model = TypeVar("_Model", bound=pydantic.BaseModel)
 
 
 @dataclass(frozen=True)
 class Place:
+    """Where something was written."""
+
     file: Path
     line: int
 
@@ -28,12 +32,15 @@ class Place:
         return f"{shown}:{self.line}"
 
 
+@functools.lru_cache(maxsize=4096, typed=True)
 def snake(key: Any) -> Any:
     """Give a camelCase key its snake_case spelling."""
     return re.sub(r"(?<=[a-z])[A-Z]", lambda match: f"_{match[0].lower()}", key) if isinstance(key, str) else key
 
 
 class Problems:
+    """The mistakes found so far. Checking stops when there are more than anyone would read."""
+
     def __init__(self, places: Mapping[KeyPath, Place], found: list[str] | None = None, prefix: str = "") -> None:
         self.found = [] if found is None else found
         self._places = places
@@ -48,10 +55,13 @@ class Problems:
         text = f"{place}: {message}" if place else self._prefix + message
         if text not in self.found:
             self.found.append(text)
+        if len(self.found) > MAX_PROBLEMS:
+            self.raise_if_any()
 
     def raise_if_any(self) -> None:
         if self.found:
-            raise InvalidTopology(sorted(self.found, key=_by_line))
+            more = ["and there are more"] if len(self.found) > MAX_PROBLEMS else []
+            raise InvalidTopology(sorted(self.found, key=_by_line)[:MAX_PROBLEMS] + more)
 
     def validate(self, model: type[_Model], data: Any, path: KeyPath, subject: str) -> _Model | None:
         """Build a spec. If it has mistakes, report them, and build what remains so that checking can go on."""

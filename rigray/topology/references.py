@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
@@ -42,6 +43,7 @@ class _Checker:
         self._graph = resolved.graph
         self._structure = structure
         self._problems = problems
+        self._after = functools.lru_cache(maxsize=256)(functools.partial(nx.descendants, structure.forward))
 
     def check(
         self, source: Any, path: KeyPath, subject: str, reader: str | None, names: Iterable[str], *, bare: bool = False
@@ -60,7 +62,7 @@ class _Checker:
                 problem = f'reads {name}.output, but there is no node "{id}".{suggest(id, self._graph.nodes)}'
             elif id not in self._structure.forward:
                 problem = f'reads {name}.output, but "{id}" is only called, so it has no output of its own'
-            elif reader is None or (bare and id == reader) or self._can_read(reader, id, set()):
+            elif reader is None or (bare and id == reader) or self._can_read(reader, id):
                 problem = None
             else:
                 problem = f'reads {name}.output, but "{id}" does not come before it. Add an edge from "{id}"'
@@ -73,29 +75,25 @@ class _Checker:
         quotes = " Text needs quotes." if bare else ""
         return f'reads "{name}", which is not defined here.{suggest(name, [*known, "nodes"])}{quotes}'
 
-    def _can_read(self, reader: str, id: str, seen: set[str]) -> bool:
+    def _can_read(self, reader: str, id: str) -> bool:
         """An output can be read once it is settled: upstream, or from the previous pass of a loop."""
-        forward = self._structure.forward
-        if reader in seen:
-            return True
-        seen.add(reader)
-        if reader in forward:
-            in_loop = any(reader in loop.body and id in loop.body for loop in self._structure.loops)
-            upstream = id != reader and nx.has_path(forward, id, reader)
-            if not upstream and not (in_loop and nx.has_path(forward, reader, id)):
-                return False
-        return all(self._can_read(caller, id, seen) for caller in self._structure.callers.get(reader, ()))
+        forward, loops = self._structure.forward, self._structure.loops
+        return all(
+            (place != id and (forward.has_edge(id, place) or place in self._after(id)))
+            or (any(place in loop.body and id in loop.body for loop in loops) and nx.has_path(forward, place, id))
+            for place in self._structure.places_of(reader)
+        )
 
 
 def check_types(resolved: Resolved, structure: Structure, problems: Problems) -> None:
-    incoming: dict[str, list[Any]] = {}
+    incoming: dict[str, Schema] = {}  # for each node, the keys of its inputs, as the properties of a schema
     for edge in structure.edges:
         if edge.max_loops is None:
-            incoming.setdefault(edge.target, []).append(edge)
+            incoming.setdefault(edge.target, {})[edge.key] = {}
     for edge in structure.edges:
         if edge.source == START or edge.source not in resolved.nodes or edge.target not in resolved.nodes:
             continue
-        keys = [other.key for other in incoming[edge.target]] if edge.max_loops is None else []
+        keys = incoming[edge.target] if edge.max_loops is None else {}
         for source in _serving(resolved.nodes[edge.source]):
             for target in resolved.nodes[edge.target].versions():
                 if reason := _edge_misfit(resolved, source, target, edge.key, keys):
@@ -117,9 +115,7 @@ def _schemas(resolved: Resolved, node: ResolvedNode) -> tuple[Schema | None, Sch
     return node.spec.input_json_schema(), node.spec.output_json_schema()
 
 
-def _edge_misfit(
-    resolved: Resolved, source: ResolvedNode, target: ResolvedNode, key: str, keys: list[str]
-) -> str | None:
+def _edge_misfit(resolved: Resolved, source: ResolvedNode, target: ResolvedNode, key: str, keys: Schema) -> str | None:
     wanted = _schemas(resolved, target)[0]
     if target.spec.input is not None or isinstance(target.spec.for_each, str):
         return None
@@ -128,7 +124,7 @@ def _edge_misfit(
     if source.spec.for_each:
         given = {"type": "array", "items": given, **shared}
     if len(keys) > 1:
-        given = {"type": "object", "properties": {**{other: {} for other in keys}, key: given}, **shared}
+        given = {"type": "object", "properties": {**keys, key: given}, **shared}
     if target.spec.for_each:
         return misfit(given, {"type": "array"}) or misfit(item_schema(given) or {}, wanted or {})
     return misfit(given, wanted or {})

@@ -24,6 +24,7 @@ from rigray.topology.uses import MODEL_VARIABLES, resolve_uses
 from rigray.topology.variables import Variables
 
 MAX_NESTING = 32
+MAX_NODES = 10_000
 _ALWAYS_TEMPLATES = ("input", "for_each", "lock")
 
 
@@ -69,6 +70,7 @@ class Resolution:
     bundles: dict[str, Bundle] = field(default_factory=dict)
     included: list[object] = field(default_factory=list)
     """The files or graphs that are being resolved, one inside the other."""
+    nodes: int = 0
     may_take_variables: bool = False
     """Whether an edit of a revision that kept no model variables may take the editor's."""
 
@@ -100,6 +102,10 @@ class _Resolver:
 
     def resolve(self) -> Resolved:
         graph, problems = self._graph, self._problems
+        self._resolution.nodes += len(graph.nodes)
+        if self._resolution.nodes > MAX_NODES:
+            problems.add(("nodes",), f"the topology has more than {MAX_NODES:,} nodes, counting those that it includes")
+            problems.raise_if_any()
         self._resolution.bundles.update(graph.bundles)
         written = {key: self._with_code(part, (key,)) for key, part in graph.settings.items() if part is not None}
         keys = self._variables.fill(written, (), problems, verbatim=["output"])

@@ -2,10 +2,15 @@
 
 from __future__ import annotations
 
+import ast
+import functools
+import inspect
+import itertools
+import sys
 from typing import Any
 
 from pydantic.alias_generators import to_camel
-from pydantic.json_schema import models_json_schema
+from pydantic.json_schema import GenerateJsonSchema, models_json_schema
 
 from rigray.spec import registry
 from rigray.spec.document import TYPED_SECTIONS, EdgeSpec, Settings
@@ -16,13 +21,41 @@ _VARIABLE = {"type": "string", "pattern": r"\$\{"}
 _IDS = {"type": ["string", "array"], "items": {"type": "string"}}
 
 
+class _Described(GenerateJsonSchema):
+    """Describes each key by its docstring. Pydantic would read those at import, which every command would pay for."""
+
+    def model_schema(self, schema: Any) -> dict[str, Any]:
+        described = super().model_schema(schema)
+        notes = {name: text for base in reversed(schema["cls"].__mro__) for name, text in _docstrings(base).items()}
+        for name, field in described.get("properties", {}).items():
+            if name in notes:
+                field.setdefault("description", notes[name])
+        return described
+
+
+@functools.cache
+def _docstrings(kind: type) -> dict[str, str]:
+    try:
+        tree = ast.parse(inspect.getsource(sys.modules[kind.__module__]))
+    except (OSError, TypeError):  # it has no source
+        return {}
+    return {
+        ast.unparse(field.target): inspect.cleandoc(str(note.value.value))
+        for definition in tree.body
+        if isinstance(definition, ast.ClassDef) and definition.name == kind.__name__
+        for field, note in itertools.pairwise(definition.body)
+        if isinstance(field, ast.AnnAssign) and isinstance(note, ast.Expr) and isinstance(note.value, ast.Constant)
+    }
+
+
 def topology_schema() -> dict[str, Any]:
+    """Describe every key of every type that is installed."""
     groups = {
         group: {name: registry.find(group, name) for name in registry.known(group)}
         for group in ("nodes", *TYPED_SECTIONS)
     }
     models: list[Any] = [Settings, EdgeSpec, *(kind for kinds in groups.values() for kind in kinds.values())]
-    refs, schema = models_json_schema([(model, "validation") for model in models])
+    refs, schema = models_json_schema([(model, "validation") for model in models], schema_generator=_Described)
     definitions = schema["$defs"]
 
     def one_of(group: str) -> dict[str, Any]:

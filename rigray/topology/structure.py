@@ -26,6 +26,13 @@ class Structure:
     callers: dict[str, list[str]]
     """For each node that is called, or is a fallback, the nodes for which it runs."""
 
+    def places_of(self, id: str) -> list[str]:
+        """Name the nodes of the flow at which a node can run: itself, and those that lead to a call of it."""
+        found, edge = {id}, {id}
+        while edge:
+            found |= (edge := {caller for each in edge for caller in self.callers.get(each, ())} - found)
+        return [each for each in found if each in self.forward]
+
 
 def check_structure(resolved: Resolved, problems: Problems) -> Structure:
     ids = resolved.graph.nodes

@@ -11,9 +11,11 @@ from rigray.spec.schemas import expand_schema
 from rigray.spec.secrets import is_credential, reference
 from rigray.spec.values import digest, find_unstorable
 from rigray.topology.documents import as_data
+from rigray.topology.edits import CANDIDATE
 from rigray.topology.problems import KeyPath, Problems, snake
 
 _VARIABLE = re.compile(r"(?<!\$)\$\{([A-Za-z_]\w*)(?::-([^}]*))?\}")
+_LABELLED = (("routes",), ("examples",), ("fallback",))
 _SCHEMA_PLACES = (("api", "input"), ("exports", "input"), ("exports", "output"))
 
 
@@ -57,6 +59,7 @@ class Variables:
         return data
 
     def _text(self, text: str, key: str, path: KeyPath, problems: Problems) -> str:
+        key = "" if _is_label(path) else key
         in_credential_field = is_credential(key, "") and not _in_schema(path)
 
         def substitute(match: re.Match[str]) -> str:
@@ -65,7 +68,7 @@ class Variables:
                 if self.strict:
                     problems.add(path, f"the variable {name} is not set. Set it, or write ${{{name}:-default}}")
                 return match[0]
-            if in_credential_field or is_credential(name, value):
+            if in_credential_field or (is_credential(name, value) and path[0] != "budget"):
                 self.secrets[name] = value
                 return reference(name)
             return value.replace("${", "$${")
@@ -76,6 +79,12 @@ class Variables:
             self.secrets[name] = filled
             return reference(name)
         return filled
+
+
+def _is_label(path: KeyPath) -> bool:
+    """Say whether a key such as `password` or `tokens` names a route, a sample or an amount here, and no credential."""
+    own = path[4:] if path[2:4] == (CANDIDATE, "node") else path[2:]
+    return path[0] == "budget" or (path[0] in ("nodes", "tools") and own[:1] in _LABELLED)
 
 
 def _in_schema(path: KeyPath) -> bool:

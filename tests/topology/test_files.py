@@ -179,3 +179,33 @@ def test_a_python_graph_round_trips_through_yaml_and_networkx(local):
     assert list(graph.to_networkx().edges) == [("dedent", "loads", "flow"), ("loads", "yes", "flow")]
     with pytest.raises(rigray.InvalidTopology, match="Move it into a module"):
         rigray.TopologyGraph.chain("lambda", lambda x: x).to_yaml()
+
+
+def test_only_a_name_stays_text_when_it_looks_like_a_number(local):
+    write("parts.yaml", "- {id: 1e3, type: aggregator, input: [{id: 5, from: 1, to: 2.5, version: true, model: null}]}")
+    file = write("t.yaml", "version: 1.10\nnodes: [$include: parts.yaml]\nedges: [{from: start, to: [1e3]}]")
+    assert rigray.load(file).settings["version"] == "1.10"
+    assert local(file).run() == [{"id": 5, "from": 1, "to": 2.5, "version": True, "model": None}]
+
+
+def test_any_json_data_is_read_as_it_is_and_written_back():
+    data = {"text": "a\x85b \u2028 c\x7f", "small": 1e-300, "call": "x", "code": 1, "file": "x", "graph": 2}
+    document = {"nodes": [{"id": "a", "type": "aggregator", "input": data}]}
+    graph = rigray.load(write("t.json", json.dumps(document, ensure_ascii=False)))
+    assert graph.node("a")["input"] == rigray.load(write("t.yaml", graph.to_yaml())).node("a")["input"] == data
+
+
+def test_a_label_or_an_amount_is_not_taken_for_a_credential(local, monkeypatch):
+    monkeypatch.setenv("TOKENS", "2000")
+    text = """
+        budget: {tokens: "${TOKENS}"}
+        nodes:
+          - {id: sort, type: router, routes: {password: reset}, examples: {password: [I forgot my login]}}
+          - {id: reset, type: template, template: "{{ value }}"}
+    """
+    assert local(write("t.yaml", text)).run("I forgot my login") == "I forgot my login"
+
+
+def test_the_schema_describes_keys_for_an_editor():
+    keys = topology_schema()["$defs"]["TemplateSpec"]["properties"]
+    assert keys["timeout"]["description"] == "An attempt's running time."

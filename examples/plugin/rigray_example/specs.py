@@ -10,6 +10,7 @@ class ExcerptSpec(NodeSpec):
 
     runner = "rigray_example.excerpt:ExcerptNode"
     template_keys = ("text",)
+    only_reads = True
 
     text: Text = "{{ value }}"
     words: Positive = 20
