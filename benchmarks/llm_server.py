@@ -17,7 +17,7 @@ from benchmarks.systems import ROOT
 
 DELAY_S = 0.02
 CHUNKS = 20
-"""Of a streamed answer. All but the last are a space."""
+"""Of a streamed answer. Each is one digit of the number, with zeros in front."""
 _USAGE = b'"usage":{"prompt_tokens":9,"completion_tokens":1,"total_tokens":10}'
 _REPLY = (
     b'{"id":"1","object":"chat.completion","created":0,"model":"counter",'
@@ -27,8 +27,8 @@ _CALL = (
     b'"content":null,"tool_calls":[{"id":"1","type":"function","function":{"name":"%s","arguments":"{\\"x\\":%d}"}}]'
 )
 _EVENT = b'data: {"id":"1","object":"chat.completion.chunk","created":0,"model":"counter","choices":[{"index":0,%s}\n\n'
-_SPACE = _EVENT % b'"delta":{"content":" "}}]'
-_LAST = _EVENT % (b'"delta":{"content":"%d"},"finish_reason":"stop"}],' + _USAGE) + b"data: [DONE]\n\n"
+_DIGIT = _EVENT % b'"delta":{"content":"%c"}}]'
+_LAST = _EVENT % (b'"delta":{},"finish_reason":"stop"}],' + _USAGE) + b"data: [DONE]\n\n"
 
 
 async def answer(request: web.BaseRequest) -> web.Response:
@@ -41,7 +41,8 @@ async def answer(request: web.BaseRequest) -> web.Response:
     if asked["model"] == "counter":
         await asyncio.sleep(DELAY_S)
     if asked.get("stream"):
-        return web.Response(body=_SPACE * (CHUNKS - 1) + _LAST % (number + 1), content_type="text/event-stream")
+        digits = b"".join(_DIGIT % digit for digit in b"%0*d" % (CHUNKS, number + 1))
+        return web.Response(body=digits + _LAST, content_type="text/event-stream")
     if last["role"] == "tool":
         reply = _REPLY % (b"stop", b'"content":"%d"' % number)
     elif tools := asked.get("tools"):
