@@ -109,8 +109,6 @@ class Overloaded(RigrayError):
 class RunFailed(RigrayError):
     """A run ended without an output. `node`, `step`, `code` and `traceback` say where and why."""
 
-    code = "run_failed"
-
     def __init__(self, failure: Failure, run_id: str = "") -> None:
         super().__init__(failure, run_id)
         self.failure = failure
@@ -194,7 +192,9 @@ _BY_CODE: dict[str, type[RigrayError]] = {
 
 def refusal(failure: Failure) -> RigrayError:
     """Rebuild the error with which a scheduler refused a request."""
-    return _BY_CODE.get(failure.code, RigrayError)(failure.message)
+    error = _BY_CODE.get(failure.code, RigrayError)(failure.message)
+    error.code = failure.code
+    return error
 
 
 def run_error(failure: Failure, run_id: str) -> RunFailed:
