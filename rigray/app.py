@@ -6,9 +6,12 @@ import asyncio
 import atexit
 import contextlib
 import contextvars
+import importlib
+import logging
 import math
 import os
 import sys
+import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -147,9 +150,18 @@ def _is_text(text: str) -> bool:
     return text.encode(errors="replace").decode() == text
 
 
+def _import_ray_quietly() -> None:
+    """In a notebook without ipywidgets, Ray would warn twice about displays that rigray does not use."""
+    logging.getLogger("ray.widgets.util").disabled = True
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "IProgress not found")
+        importlib.import_module("ray")
+
+
 def _has_cluster(address: str | None) -> bool:
     if not (address or os.environ.get("RAY_ADDRESS") or "ray" in sys.modules):
         return False  # without the second that importing Ray takes
+    _import_ray_quietly()
     from rigray.runtime import ray_launch
 
     return ray_launch.outlasts_us(address)
@@ -239,6 +251,7 @@ def _start_local(launch: Launch, thread: LoopThread) -> tuple[Dial, Callable[[],
 
 
 def _start_on_ray(launch: Launch, address: str | None) -> tuple[Dial, Callable[[], None]]:
+    _import_ray_quietly()
     from rigray.runtime import ray_launch
 
     actor, _ = _start_scheduler(launch, address)

@@ -29,6 +29,8 @@ AnyFuture = asyncio.Future[Any] | concurrent.futures.Future[Any]
 
 
 class Connection:
+    """Sends messages from any thread, and gives each its answer."""
+
     def __init__(self, name: str, thread: LoopThread, dial: Dial, *, patience_s: float = RECONNECT_PATIENCE_S) -> None:
         self.name = name
         self.thread = thread
@@ -48,6 +50,7 @@ class Connection:
         self._redialling: asyncio.Task[None] | None = None
 
     def open(self) -> None:
+        """Connect, or raise at once."""
         self.thread.run(self._dial_once())
 
     async def open_patiently(self) -> None:
@@ -71,6 +74,7 @@ class Connection:
         self.post(message)
 
     def abandon(self, ticket: int, *, cancel: bool) -> None:
+        """Stop waiting for an answer and, with `cancel`, end its run."""
         self.followers.pop(ticket, None)
         if self._pending.pop(ticket, None) and not self.gone:
             self.post(Abandon(ticket, cancel))
@@ -96,6 +100,7 @@ class Connection:
             self.abandon(message.ticket, cancel=cancel)
 
     async def ask_async(self, message: Submit | Wait | Request, *, cancel: bool = False) -> Any:
+        """Like `ask`, awaited."""
         future = asyncio.get_running_loop().create_future()
         self.send(message, future)
         try:
@@ -109,14 +114,17 @@ class Connection:
     @overload
     def request(self, method: str, returns: Any, /, **arguments: Any) -> Any: ...
     def request(self, method: str, returns: Any, /, **arguments: Any) -> Any:
+        """Call one of the scheduler's `on_` methods, and return its result as this type."""
         return msgspec.json.decode(self.ask(self._request(method, arguments)).result, type=returns)
 
     def request_within(
         self, timeout_s: float | None, method: str, returns: type[_Result], /, **arguments: Any
     ) -> _Result:
+        """Like `request`, but raises `TimeoutError` after so many seconds."""
         return msgspec.json.decode(self.ask(self._request(method, arguments), timeout_s).result, type=returns)
 
     async def request_async(self, method: str, returns: Any, /, **arguments: Any) -> Any:
+        """Like `request`, awaited."""
         return msgspec.json.decode((await self.ask_async(self._request(method, arguments))).result, type=returns)
 
     def _request(self, method: str, arguments: dict[str, Any]) -> Request:
@@ -128,6 +136,7 @@ class Connection:
         return Request(self.next_ticket(), method, plain)
 
     def listen_to_prints(self) -> None:
+        """Print here what nodes print."""
         self._wants_prints = True
         self.request("listen", None)
 

@@ -99,7 +99,7 @@ class Run:
         return self._connection.request("run_detail", RunDetail, run_id=self.id)
 
     def stream(self) -> Iterator[Update]:
-        """Yield the text streamed so far, then what happens until the run ends."""
+        """Yield the text streamed so far and the open questions, then what happens until the run ends."""
         connection, updates = self._connection, queue.SimpleQueue[Progress | None]()
         ticket, ended = connection.next_ticket(), concurrent.futures.Future[Outcome]()
         is_lagging = False

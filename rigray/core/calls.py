@@ -217,7 +217,7 @@ class Calls:
         run.may_park = True
         self._board.out.questions.append(
             Question(
-                digest([run.id, step.key, call.call, step.attempt, now], 12), run.id, run.header.root or run.id,
+                digest([run.id, step.key, call.call, step.attempt, now], 16), run.id, run.header.root or run.id,
                 step.lane.version.node, step.key, call.call, kind, prompt, now, schema, question_deadline(call),
             )
         )  # fmt: skip

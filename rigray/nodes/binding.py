@@ -2,46 +2,19 @@
 
 from __future__ import annotations
 
-import asyncio
-import contextvars
 import functools
 import inspect
-from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import msgspec
 
 from rigray.errors import StepError
+from rigray.nodes.threads import in_thread
 from rigray.spec.callables import read_signature
 from rigray.spec.values import Unstorable, Value, decode, to_value
 
 _PLAIN = (int, str, bool)
 _decode_fields = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
-# Pools bound the work, so this only has to be large. Its threads start when they are needed.
-_threads = ThreadPoolExecutor(max_workers=100_000, thread_name_prefix="rigray-step")
-
-
-async def in_thread(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-    """Call a blocking function. A thread cannot be stopped, so if cancelled this still waits for it."""
-    call = functools.partial(contextvars.copy_context().run, _without_stop_iteration, function, *args, **kwargs)
-    future = asyncio.get_running_loop().run_in_executor(_threads, call)
-    cancelled = False
-    while not future.done():
-        try:
-            await asyncio.wait([future])
-        except asyncio.CancelledError:
-            cancelled = True
-    if cancelled and (task := asyncio.current_task()):
-        task.cancel()  # takes effect at the next await, after the result has been dealt with
-    return future.result()
-
-
-def _without_stop_iteration(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-    try:
-        return function(*args, **kwargs)
-    except StopIteration as error:  # which a future cannot carry
-        raise RuntimeError("the function raised StopIteration") from error
 
 
 class Converter:

@@ -12,9 +12,9 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NoReturn, Protocol
 
 from rigray.errors import CallFailed, Diverged, Failure, StepError
-from rigray.nodes.binding import in_thread
 from rigray.nodes.failures import describe
 from rigray.nodes.setup import NodeSetup
+from rigray.nodes.threads import in_thread
 from rigray.nodes.typed_answers import as_type
 from rigray.observe import export, traceparent
 from rigray.spec.messages import (
@@ -120,11 +120,11 @@ class Context:
 
     async def call(self, spoke: str, value: Any = None) -> Any:
         """Run a node to which this one has a call edge, and return its output. Raises `CallFailed`."""
-        return decode(await self._through_scheduler(SPOKE, spoke, _argument(value)))
+        return decode(await self._through_scheduler(SPOKE, spoke, encode_argument(value)))
 
     async def call_child(self, value: Any) -> Any:
         """Run the topology that this node includes, and return its output."""
-        return decode(await self._through_scheduler(CHILD, CHILD, _argument(value)))
+        return decode(await self._through_scheduler(CHILD, CHILD, encode_argument(value)))
 
     async def ask(self, prompt: str, schema: Any = None, *, deadline: str | float | None = None) -> Any:
         """Ask a person, and return the answer. The run is parked, and holds nothing, until `app.answer`."""
@@ -135,7 +135,7 @@ class Context:
             "schema": None if schema is None else expand_schema(schema),
             "deadline_s": None if deadline is None else parse_duration(deadline),
         }
-        return as_type(schema, decode(await self._through_scheduler(ASK, ASK, _argument(question))), "bad_answer")
+        return as_type(schema, decode(await self._through_scheduler(ASK, ASK, encode_argument(question))), "bad_answer")
 
     async def once(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         """Call a function whose effect must never happen twice, and return its result as JSON data.
@@ -177,7 +177,7 @@ class Context:
 
     def emit(self, type: str, payload: Any = None, *, to: str | None = None) -> None:
         """Publish an event, to the sink named `to` or to those that take its type, if this attempt succeeds."""
-        self.emitted.append(_argument({"type": type, "payload": payload, "to": to}))
+        self.emitted.append(encode_argument({"type": type, "payload": payload, "to": to}))
 
     @contextlib.asynccontextmanager
     async def waiting(self) -> AsyncIterator[None]:
@@ -207,7 +207,7 @@ class Context:
         With `once`, the intent is committed first, and `perform` raises `UnclearOutcome` if in doubt.
         `before` is awaited ahead of both, unless the answer is on record.
         """
-        argument = _argument(arguments)
+        argument = encode_argument(arguments)
         key = self._key(target, argument)
         if answer := self._recorded.pop(key, None):
             if answer.failure:
@@ -345,7 +345,7 @@ class Context:
         raise error
 
 
-def _argument(data: Any) -> Value:
+def encode_argument(data: Any) -> Value:
     try:
         return to_value(data, "the call's argument")
     except Unstorable as error:

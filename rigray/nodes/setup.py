@@ -56,8 +56,10 @@ class NodeSetup:
         self._cleanup.push_async_callback(close)
 
     async def close(self) -> None:
+        """Close all that was given to `on_close`."""
         await self._cleanup.aclose()
 
     def runner_factory(self) -> Callable[[NodeSetup], Any]:
+        """Return the function with which the node's type builds what runs its steps."""
         factory: Callable[[NodeSetup], Any] = pkgutil.resolve_name(self.version.runner)
         return factory

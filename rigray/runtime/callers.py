@@ -97,9 +97,7 @@ class Callers:
                 self._submit((caller, message.ticket), message)
             elif isinstance(message, Wait):
                 if message.follow:
-                    self._following.setdefault(message.run, []).append((caller, message.ticket))
-                    for progress in self._recent.of(message.run):
-                        self.post(caller, Followed(message.ticket, progress))
+                    self._follow((caller, message.ticket), message.run)
                 self._wait((caller, message.ticket), message.run, is_new=False)
             elif isinstance(message, Abandon):
                 run_id = self._forget((caller, message.ticket))
@@ -256,9 +254,7 @@ class Callers:
                 self._tell(run.id, run.revision, run.status, run.output, run.ending)
         for question in commands.questions:
             if isinstance(question, Question):
-                self._show(
-                    question.root, Progress(question.root, question.node, question.step, question.kind, question.id)
-                )
+                self._show(question.root, _as_progress(question))
                 if question.kind == "outcome":
                     self._look_up(question.root)
 
@@ -275,6 +271,13 @@ class Callers:
             caller.link.close()
 
     # Progress, which is dropped for a reader that has fallen behind.
+
+    def _follow(self, ticket: Ticket, run_id: str) -> None:
+        """Begin with what a late reader has missed: the text so far, and the questions that are open."""
+        self._following.setdefault(run_id, []).append(ticket)
+        questions = self._scheduler.journal.questions("root = ?", [run_id])
+        for progress in (*self._recent.of(run_id), *map(_as_progress, questions)):
+            self.post(ticket[0], Followed(ticket[1], progress))
 
     def show_records(self, runs: dict[Run, None]) -> None:
         """Tell followers about the steps in the records that are about to be committed."""
@@ -329,3 +332,7 @@ class Callers:
             elif ticket not in caller.lagging:
                 caller.lagging.add(ticket)
                 self.post(caller, Followed(ticket, Progress(run_id, "", "", "lagged")))
+
+
+def _as_progress(question: Question) -> Progress:
+    return Progress(question.root, question.node, question.step, question.kind, question.id)

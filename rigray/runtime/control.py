@@ -153,17 +153,6 @@ class Control:
                 spent.append(record)
         return Usage(**{name: sum(getattr(each, name) for each in spent) for name in Spent.__struct_fields__})
 
-    def on_fork(self, run_id: str, from_nodes: list[str], latest: bool, new_id: str) -> tuple[str, int]:
-        """Start a fork, and return its id and revision. The caller names it, so asking again starts no other."""
-        if made := self._journal.run(new_id):
-            if made.header.forked_from != run_id:
-                raise BadInput(f'there is already a run "{new_id}"')
-            return new_id, made.header.revision
-        source = self._journal.require_run(run_id).header
-        fork = self._scheduler.store.fork(source, new_id, from_nodes, latest=latest)
-        self._journal.defer("INSERT INTO forks VALUES (?, ?)", [new_id, source.id])
-        return new_id, fork.revision
-
     def on_cancel(self, run_id: str) -> bool:
         return self._scheduler.cancel(run_id)
 

@@ -1,7 +1,7 @@
 """Starts a Ray of our own that listens on loopback and contacts nobody.
 
 Ray has no public switch for that: its head asks the cloud metadata addresses who hosts it, and it listens on the
-LAN address. So this module, and no other, reaches for private names. If one moves, starting fails rather than leaks.
+LAN address. So this module and `ray_child`, and no other, reach for private names. If one moves, starting fails rather than leaks.
 """
 
 from __future__ import annotations
@@ -38,11 +38,11 @@ _MAX_TEMPORARY_BYTES = 18
 _SETTINGS = {
     "worker_niceness": 0,  # at Ray's 15, any busy program starves the scheduler
     "kill_worker_timeout_milliseconds": 1000,
+    "enable_metrics_collection": False,
 }
 _PREFIX = "rigray-"
-_CHILDREN = ("--python_worker_command=", "--dashboard_agent_command=", "--runtime_env_agent_command=")
-_DIE_WITH_PARENT = "import ctypes, os, sys; ctypes.CDLL(None).prctl(1, 9); os.execv(sys.argv[1], sys.argv[1:])"
-"""Sets PR_SET_PDEATHSIG to SIGKILL, and becomes the command that follows."""
+_CHILDREN = ("--python_worker_command", "--runtime_env_agent_command")
+_DASHBOARD_AGENT = "--dashboard_agent_command"
 
 
 def _nothing(*arguments: Any, **keywords: Any) -> None:
@@ -66,13 +66,19 @@ def _polled(get_node: Any) -> Any:
     return get_node_soon
 
 
-def _dying_with_raylet(start_process: Any) -> Any:
-    """After a `kill -9` of this process, Ray's agents and half-started workers would wait minutes for their head."""
+def _with_our_children(start_process: Any) -> Any:
+    """Have the raylet start its children through `ray_child`. Nothing would read its dashboard agent."""
+    launcher = subprocess.list2cmdline([sys.executable, "-P", str(Path(__file__).with_name("ray_child.py"))])
 
     def start(command: list[str], *arguments: Any, **keywords: Any) -> Any:
-        if sys.platform == "linux":
-            first = subprocess.list2cmdline([sys.executable, "-S", "-c", _DIE_WITH_PARENT])
-            command = [part.replace("=", f"={first} ", 1) if part.startswith(_CHILDREN) else part for part in command]
+        flags = dict(part.partition("=")[::2] for part in command)
+        if _DASHBOARD_AGENT in flags:
+            for name in ("METRICS_AGENT", "METRICS_EXPORT", "DASHBOARD_AGENT_LISTEN"):  # the raylet waits for these
+                port_name = getattr(ray._raylet, f"{name}_PORT_NAME")
+                ray._raylet.persist_port(flags["--session_dir"], flags["--node_id"], port_name, -1)
+            ours = {flag: f"{flag}={launcher} {flags[flag]}" for flag in _CHILDREN}
+            ours[_DASHBOARD_AGENT] = f"{_DASHBOARD_AGENT}={launcher} idle"
+            command = [ours.get(part.partition("=")[0], part) for part in command]
         return start_process(command, *arguments, **keywords)
 
     return start
@@ -89,7 +95,7 @@ def replacements() -> list[tuple[Any, str, Any]]:
         (Node, "start_log_monitor", _nothing),  # what nodes print comes over the stream
         _QUIET,
         (services, "get_node", _polled(services.get_node)),
-        (services, "start_ray_process", _dying_with_raylet(services.start_ray_process)),
+        (services, "start_ray_process", _with_our_children(services.start_ray_process)),
         (utils, "get_dashboard_dependency_error", ImportError),  # no metrics servers, as without ray[default]
     ]
 

@@ -46,8 +46,7 @@ class Scheduler:
         self.fleet = Fleet(self)
         self.callers = Callers(self)
         self.revisions = Revisions(self)
-        self.extensions: list[Extension] = [pkgutil.resolve_name(name)(self) for name in EXTENSIONS]
-        self._before_commit, self._committed = self._hooks("before_commit"), self._hooks("committed")
+        self.extend([pkgutil.resolve_name(name)(self) for name in EXTENSIONS])
         self.control = Control(self)
         self.resumed = 0
         self._loop = asyncio.get_running_loop()
@@ -63,8 +62,15 @@ class Scheduler:
         self._timer_due = math.inf
         self._last_tick = time.time()
 
+    def extend(self, extensions: list[Extension]) -> None:
+        """Have these, and no others, follow the core."""
+        self.extensions = extensions
+        self._before_commit, self._committed = self._hooks("before_commit"), self._hooks("committed")
+
     def _hooks(self, name: str) -> list[Callable[[Commands], None]]:
-        return [getattr(each, name) for each in self.extensions if name in vars(type(each))]
+        return [
+            getattr(each, name) for each in self.extensions if getattr(type(each), name) is not getattr(Extension, name)
+        ]
 
     async def start(self, *, serve: bool) -> None:
         """Resume from the journal. Without `serve`, no worker is started until a deploy says which revision to run."""

@@ -93,7 +93,8 @@ class Service:
             scheduler = self.scheduler
             assert scheduler is not None
             error = await scheduler.ended
-            if error is None or isinstance(error, Superseded) or self._launch.store == IN_MEMORY:
+            is_hopeless = isinstance(error, UnstorableRuns) and error.reasons.keys() <= self._unstorable.keys()
+            if error is None or is_hopeless or isinstance(error, Superseded) or self._launch.store == IN_MEMORY:
                 break
             log.error(
                 "the scheduler reloads after an error: %s",

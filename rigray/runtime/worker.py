@@ -210,6 +210,8 @@ class Worker:
             if context.made_requests:
                 self._cancel_calls(attempt.work)
         self._finish(attempt, value, failure)
+        if not self._attempts:  # no other result could share the frame
+            self._flush()
 
     def _describe(self, error: BaseException) -> Failure:
         if self.assignment.version.effect == "once" and not isinstance(error, StepError) and is_unclear(error):

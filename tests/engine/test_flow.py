@@ -43,6 +43,18 @@ def test_async_and_sync_functions_and_classes_form_a_chain(deploy):
     assert [app.run(1), app.run("21")] == ["1<2>", "2<42>"]
 
 
+def test_a_sync_function_fails_only_its_step_and_an_abandoned_one_lets_the_program_exit():
+    program = """
+import rigray, time
+def work(how):
+    return time.sleep(600) if how == "blocks" else next(iter([]))
+app = rigray.deploy(rigray.TopologyGraph("exits").add_node("work", work, timeout=2), host="local")
+print(*(error.code for error in app.map(["stops", "blocks"], return_exceptions=True, progress=False)))
+"""
+    done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, timeout=120)
+    assert done.stdout == "node_error timeout\n", done.stderr
+
+
 def test_a_join_of_a_short_and_a_long_branch_runs_once_and_sees_both(deploy, tally):
     def join(short: str, long2: str) -> str:
         tally.add("join")
@@ -134,6 +146,8 @@ def test_the_topology_can_shape_its_output(local):
 def test_for_each_keeps_the_order_of_its_items(deploy):
     async def square(x: int) -> int:
         import asyncio
+import subprocess
+import sys
 
         await asyncio.sleep(0.001 * (x % 5))
         return x * x

@@ -171,6 +171,13 @@ def test_a_reader_that_comes_late_gets_the_last_attempt_s_text(local):
     assert [update.text for update in run.stream()] == ["try ", "2"]
 
 
+def test_a_reader_that_comes_late_is_told_of_an_open_question(local):
+    app = local(TopologyGraph("asks").add_node("ask", type="human", prompt="Go on?"))
+    run = app.submit()
+    [question] = wait_until(app.pending)
+    assert next(run.stream()) == rigray.Update("question", "ask", "ask", question.id)
+
+
 def test_a_tokenizer_s_marker_is_no_credential(local):
     graph = TopologyGraph("cut").add_node(
         "cut", lambda x, eos_token: x.split(eos_token), args={"eos_token": "<|end|1>"}
