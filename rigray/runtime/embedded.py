@@ -1,7 +1,8 @@
 """Starts a Ray of our own that listens on loopback and contacts nobody.
 
 Ray has no public switch for that: its head asks the cloud metadata addresses who hosts it, and it listens on the
-LAN address. So this module and `ray_child`, and no other, reach for private names. If one moves, starting fails rather than leaks.
+LAN address. So this module and `ray_child`, and no other, reach for private names.
+If one moves, starting fails rather than leaks.
 """
 
 from __future__ import annotations

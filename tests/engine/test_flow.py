@@ -1,5 +1,8 @@
 """How a run proceeds: edges, joins, skips, items and loops."""
 
+import subprocess
+import sys
+
 import pytest
 
 import rigray
@@ -146,8 +149,6 @@ def test_the_topology_can_shape_its_output(local):
 def test_for_each_keeps_the_order_of_its_items(deploy):
     async def square(x: int) -> int:
         import asyncio
-import subprocess
-import sys
 
         await asyncio.sleep(0.001 * (x % 5))
         return x * x
