@@ -7,17 +7,15 @@ import contextlib
 import logging
 import time
 from collections.abc import Awaitable, Callable
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
 import msgspec
 
+from rigray.client.connection import Connection
 from rigray.errors import NotFound, Overloaded, StoreError, Unavailable
 from rigray.events.brokers import Broker, Message, open_broker
 from rigray.events.federation_protocol import RETRY_DELAY_S, Callee, Reply, Request, replies_topic
 from rigray.spec.federation import broker_of
-
-if TYPE_CHECKING:
-    from rigray.client.deployment import Deployment
 
 _Result = TypeVar("_Result")
 
@@ -27,9 +25,9 @@ log = logging.getLogger("rigray.events")
 class Exporter:
     """Serves the requests that reach `exports.via`. `settings` has its credentials filled in."""
 
-    def __init__(self, app: Deployment, settings: dict[str, Any]) -> None:
-        self._app = app
-        type, url, topic = broker_of(settings["exports"]["via"], app.name)
+    def __init__(self, connection: Connection, settings: dict[str, Any]) -> None:
+        self._connection = connection
+        type, url, topic = broker_of(settings["exports"]["via"], connection.name)
         # What an earlier process left unacknowledged is read first, so that no call overtakes its cancellation.
         self._broker = open_broker(type, url, topic, topic, reclaim_after_s=0)
         self._broker.owns_topic = True
@@ -43,7 +41,7 @@ class Exporter:
         """Serve until cancelled."""
         try:
             async with asyncio.TaskGroup() as tasks:
-                await _Server(Callee(self._app), self._broker, tasks).serve()
+                await _Server(Callee(self._connection), self._broker, tasks).serve()
         finally:
             await self._broker.close()
 

@@ -4,10 +4,9 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
-import pkgutil
 import time
 from collections.abc import Awaitable, Callable
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import msgspec
 from msgspec.structs import replace
@@ -15,9 +14,13 @@ from msgspec.structs import replace
 from rigray.errors import NotFound, Overloaded, StepError, StoreError, Unavailable
 from rigray.events.brokers import open_broker
 from rigray.events.federation_protocol import MAX_HOPS, RETRY_DELAY_S, Callee, Reply, Request, hops_of, replies_topic
+from rigray.events.intake import connect_to
 from rigray.nodes.context import CallNotes, Context
 from rigray.nodes.setup import NodeSetup
 from rigray.spec.federation import broker_of
+
+if TYPE_CHECKING:
+    from rigray.client.deployment import Deployment
 
 _Result = TypeVar("_Result")
 _DOWN = (NotFound, Unavailable, Overloaded, StoreError, OSError)
@@ -115,6 +118,7 @@ class _InCluster:
 
     def __init__(self, name: str) -> None:
         self._name = name
+        self._peer: Deployment | None = None
         self._callee: Callee | None = None
         self._connecting = asyncio.Lock()
 
@@ -122,8 +126,8 @@ class _InCluster:
         async with self._connecting:
             if self._callee is None or self._callee.is_gone:
                 await self.close()
-                connect = pkgutil.resolve_name("rigray.app:connect")  # by name, since `app` assembles this package
-                self._callee = Callee(await asyncio.to_thread(connect, self._name))
+                self._peer = await connect_to(self._name)
+                self._callee = Callee(self._peer.connection)
             return self._callee
 
     async def start(self, request: Request) -> Reply | None:
@@ -140,9 +144,9 @@ class _InCluster:
         await (await self._connected()).cancel(request)
 
     async def close(self) -> None:
-        callee, self._callee = self._callee, None
-        if callee is not None:
-            await asyncio.to_thread(callee.app.close)
+        peer, self._peer, self._callee = self._peer, None, None
+        if peer is not None:
+            await asyncio.to_thread(peer.close)
 
 
 class _ThroughBroker:
@@ -190,9 +194,10 @@ class _ThroughBroker:
         await self._broker.publish(self._topic, body)
 
     async def _listen(self) -> None:
+        await self._broker.receive(wait_s=0.01)  # which subscribes
+        self._listening.set()
         while True:
-            messages = await self._broker.receive(wait_s=1.0 if self._listening.is_set() else 0.01)
-            self._listening.set()
+            messages = await self._broker.receive()
             for message in messages:
                 with contextlib.suppress(ValueError, msgspec.DecodeError, RecursionError):
                     reply = msgspec.json.decode(message.body, type=Reply)

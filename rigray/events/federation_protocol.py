@@ -6,10 +6,11 @@ import asyncio
 import contextlib
 import re
 import time
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import Annotated, Any, Literal
 
 import msgspec
 
+from rigray.client.connection import Connection
 from rigray.client.runs import Run
 from rigray.client.submitting import submission
 from rigray.errors import BadInput, Failure, NotFound, OutcomeUnknown, RunFailed
@@ -19,13 +20,9 @@ from rigray.spec.revision import Revision
 from rigray.spec.schemas import SchemaCheck
 from rigray.spec.values import digest
 
-if TYPE_CHECKING:
-    from rigray.client.deployment import Deployment
-
 MAX_HOPS = 32
 RETRY_DELAY_S = 0.25
 _EXPORTS_FRESH_S = 1.0
-_PARKED_POLL_S = 1.0
 
 _Amount = Annotated[float, msgspec.Meta(ge=0, le=1e13)]
 
@@ -81,9 +78,8 @@ def replies_topic(topic: str) -> str:
 class Callee:
     """A deployment that is being called, held to the schemas that it exports. Raises `Unavailable` while it is down."""
 
-    def __init__(self, app: Deployment) -> None:
-        self.app = app
-        self._connection = app._connection
+    def __init__(self, connection: Connection) -> None:
+        self._connection = connection
         self._checks: dict[str, SchemaCheck] = {}
         self._checks_read = -_EXPORTS_FRESH_S
         self._reading = asyncio.Lock()
@@ -133,7 +129,7 @@ class Callee:
             try:
                 output = await Run(self._connection, request.run_id, 0).aresult()
             except OutcomeUnknown:
-                await asyncio.sleep(_PARKED_POLL_S)
+                await self._connection.request_async("run_end", None, run_id=request.run_id)
                 continue
             except RunFailed as error:  # without the traceback, which shows the callee's code
                 message = f"its run {request.run_id} ended with {error.code}: {error.failure}"

@@ -4,15 +4,19 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
+import pkgutil
 from collections import deque
 from collections.abc import Coroutine, Sequence
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from rigray.client.connection import Connection
 from rigray.errors import Overloaded, RigrayError, StoreError, Unavailable
 from rigray.events.routing import Router
 from rigray.journal.events import Arrival, Receipt, pack
 from rigray.spec.events import Events
+
+if TYPE_CHECKING:
+    from rigray.client.deployment import Deployment
 
 BATCH = 500
 _BATCH_BYTES = 8 * 2**20
@@ -22,6 +26,12 @@ _PATIENCE_S = 30.0
 _SMALLEST_BATCH = 16
 _FINISHING_S = 3.0
 _Result = TypeVar("_Result")
+
+
+async def connect_to(name: str) -> Deployment:
+    """Connect to another deployment, as `rigray.connect` does."""
+    connect = pkgutil.resolve_name("rigray.app:connect")  # by name, since `app` assembles this package
+    return await asyncio.to_thread(connect, name)
 
 
 async def insist(connection: Connection, method: str, returns: Any, /, **arguments: Any) -> Any:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import base64
 import datetime
 import email.message
+import gc
 import json
 import re
 from collections.abc import Mapping
@@ -13,16 +14,19 @@ from typing import Any
 from urllib.parse import unquote
 
 from rigray.errors import BadInput
-from rigray.spec.values import decode, find_unstorable
+from rigray.spec.values import decode
 
 MAX_EVENT_BYTES = 16 * 2**20
 MAX_ATTRIBUTE_LENGTH = 1000
 _ATTRIBUTE_PREFIXES = ("ce-", "ce_", "cloudevents_", "cloudevents:")  # of HTTP, Kafka and AMQP
 _ATTRIBUTE_HEADER = re.compile("|".join(_ATTRIBUTE_PREFIXES))
-_OTHER_HEADERS = ("content-type", "webhook-id", "idempotency-key", "traceparent")
+ID_HEADERS = (
+    "webhook-id", "idempotency-key", "x-idempotency-key", "svix-id", "x-github-delivery", "x-shopify-webhook-id",
+)  # fmt: skip
+"""Those that are the same in each delivery of one event."""
+_OTHER_HEADERS = frozenset(("content-type", "traceparent", *ID_HEADERS))
 _REQUIRED = ("specversion", "id", "source", "type")
-_FEW_BRACKETS = 200
-"""A body with no more than these cannot be nested too deeply."""
+MAX_DEPTH = 200
 
 
 class Undecodable(BadInput):
@@ -112,13 +116,15 @@ def _data(body: bytes, content_type: str) -> Any:
         return _text(body, content_type)
     if is_text and not isinstance(data, dict | list):
         return _text(body, content_type)
-    if (
-        len(body) > _FEW_BRACKETS
-        and body.count(b"[") + body.count(b"{") > _FEW_BRACKETS
-        and (problem := find_unstorable(data, "the payload"))
-    ):
-        raise Undecodable(problem)
+    if is_too_deep(data):
+        raise Undecodable(f"the message is nested more than {MAX_DEPTH} deep")
     return data
+
+
+def is_too_deep(data: Any) -> bool:
+    """Say whether decoded JSON is nested past the limit. Asking the collector for each level needs no Python loop."""
+    level = [data]
+    return all(level := gc.get_referents(*level) for _ in range(MAX_DEPTH + 1))
 
 
 def _json(body: bytes) -> Any:

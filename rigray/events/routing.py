@@ -12,7 +12,15 @@ from fnmatch import fnmatchcase
 from typing import Any
 
 from rigray.errors import BadInput, Failure
-from rigray.events.model import MAX_ATTRIBUTE_LENGTH, MAX_EVENT_BYTES, Event, Undecodable, read_message, telling_headers
+from rigray.events.model import (
+    ID_HEADERS,
+    MAX_ATTRIBUTE_LENGTH,
+    MAX_EVENT_BYTES,
+    Event,
+    Undecodable,
+    read_message,
+    telling_headers,
+)
 from rigray.journal.events import EVENT_PREFIX, Arrival
 from rigray.nodes.failures import describe
 from rigray.observe.traceparent import checked
@@ -39,6 +47,11 @@ def new_id() -> str:
 def hashed(*parts: object) -> str:
     """Make a key of any parts."""
     return digest(parts, 32)
+
+
+def refuse(arrival: Arrival, why: Failure, body: bytes, headers: Mapping[str, str]) -> None:
+    """Have an arrival become a dead letter, which keeps what reading the message again needs."""
+    arrival.refusal, arrival.payload, arrival.headers = why, body[: MAX_EVENT_BYTES + 1], telling_headers(headers)
 
 
 @functools.cache
@@ -118,7 +131,7 @@ class Router:
         else:
             await self.route(event, arrival)
         if arrival.refusal:
-            arrival.payload, arrival.headers = body[: MAX_EVENT_BYTES + 1], headers
+            refuse(arrival, arrival.refusal, body, headers)
         return arrival
 
     def _event(
@@ -137,7 +150,7 @@ class Router:
         # Before the key is set: a refused message must not take the key that its mended copy will come with.
         ordering = _find_key(source.ordering or self._events.ordering, payload, "ordering")
         arrival.ordering = ordering and hashed(ordering)
-        sent = headers.get("webhook-id") or headers.get("idempotency-key")
+        sent = next(filter(None, map(headers.get, ID_HEADERS)), None)
         if own is not None:
             arrival.key = hashed("payload", source.idempotency and source.label, own)
         elif sent:

@@ -8,8 +8,9 @@ import logging
 import pkgutil
 from collections.abc import Awaitable, Callable, Iterator, Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from rigray.client.connection import Connection
 from rigray.errors import DeployFailed, RigrayError
 from rigray.events.intake import Intake, insist
 from rigray.events.routing import Router, RuleFunction
@@ -20,9 +21,6 @@ from rigray.spec.bundles import load_bundle
 from rigray.spec.events import Events
 from rigray.spec.revision import Bundle, Revision
 from rigray.spec.secrets import Scrubber, reveal
-
-if TYPE_CHECKING:
-    from rigray.client.deployment import Deployment
 
 log = logging.getLogger("rigray.events")
 _RESTART_DELAY_S = 1.0
@@ -44,9 +42,8 @@ class _Part:
 class Runner:
     """All its methods are for the ingress's event loop."""
 
-    def __init__(self, app: Deployment) -> None:
-        self._app = app
-        self._connection = app._connection
+    def __init__(self, connection: Connection) -> None:
+        self._connection = connection
         self._intake = Intake(self._connection)
         self._rereader = Rereader(self._intake)
         self._parts: dict[str, _Part] = {}
@@ -107,7 +104,7 @@ class Runner:
         def exports() -> _Built:
             from rigray.events.federation import Exporter
 
-            return (built := Exporter(self._app, settings)), built.run
+            return (built := Exporter(self._connection, settings)), built.run
 
         for taken in events.sources:
             whole = taken.model_copy(update={"ordering": taken.ordering or events.ordering})
@@ -116,7 +113,11 @@ class Runner:
             kind = pkgutil.resolve_name(given.runner)
             yield f"sink {given.name}", given, functools.partial(sink, given.name, kind, given)
         for peer in {rule.deployment for rule in events.rules if rule.deployment}:
-            yield f"deployment {peer}", None, functools.partial(sink, PEER + peer, PeerSink, peer, self._app.name)
+            yield (
+                f"deployment {peer}",
+                None,
+                functools.partial(sink, PEER + peer, PeerSink, peer, self._connection.name),
+            )
         yield "redrive", None, functools.partial(sink, REREAD, lambda: self._rereader)
         if (settings["exports"] or {}).get("via"):
             yield "exports", settings["exports"], exports

@@ -4,16 +4,15 @@ from __future__ import annotations
 
 import asyncio
 import datetime
-import pkgutil
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from rigray.client.connection import Connection
 from rigray.errors import BadInput, Failure, RigrayError, Unavailable
 from rigray.events.brokers import open_broker
-from rigray.events.intake import BATCH, Intake, insist, unbroken
+from rigray.events.intake import BATCH, Intake, connect_to, insist, unbroken
 from rigray.events.routing import hashed
 from rigray.events.webhooks import signer
 from rigray.journal.events import Arrival, Outgoing, unpack_arrival
@@ -136,13 +135,19 @@ class BrokerSink(Sink):
 
     async def send(self, events: list[Outgoing]) -> Outcomes:
         batch = events[: self._window]
+        outcomes: Outcomes = {
+            event.id: Failure("sink_failed", f"the event {problem}", final=True)
+            for event in batch
+            if (problem := self._broker.too_large(event.body))
+        }
+        failure, messages = None, [(event.body, CONTENT_TYPE) for event in batch if event.id not in outcomes]
         try:
-            await self._broker.publish_many(self._topic, [(event.body, CONTENT_TYPE) for event in batch])
+            await self._broker.publish_many(self._topic, messages)
+            self._window = min(2 * self._window, BATCH)
         except Unavailable as error:
             self._window = 1  # and grows again, so that an event which the broker refuses takes no others with it
-            return {event.id: Failure("sink_failed", str(error)) for event in batch}
-        self._window = min(2 * self._window, BATCH)
-        return {event.id: None for event in batch}
+            failure = Failure("sink_failed", str(error))
+        return {event.id: failure for event in batch} | outcomes
 
     async def close(self) -> None:
         await self._broker.close()
@@ -159,10 +164,8 @@ class PeerSink(Sink):
     async def send(self, events: list[Outgoing]) -> Outcomes:
         while True:  # in place, which keeps the order, for as long as the other deployment is down
             try:
-                if self._peer is None:
-                    connect: Any = pkgutil.resolve_name("rigray.app:connect")  # `app` assembles this package
-                    self._peer = await asyncio.to_thread(connect, self._name)
-                await Intake(self._peer._connection).deliver([self._arrival(event) for event in events])
+                self._peer = self._peer or await connect_to(self._name)
+                await Intake(self._peer.connection).deliver([self._arrival(event) for event in events])
             except (RigrayError, OSError) as error:
                 self.problem = f'the deployment "{self._name}" cannot be reached: {error}'
                 await self.close()

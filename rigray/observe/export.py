@@ -9,10 +9,10 @@ import sys
 import threading
 from typing import Any
 
+from rigray.spec.extras import install_command
+
 log = logging.getLogger("rigray")
 _FLUSH_PATIENCE_S = 2.0
-_DELAY_MS = 500
-"""The SDK's five seconds of spans would be lost with a process that is killed."""
 _OTLP = {"grpc": "otlp_proto_grpc", "http/protobuf": "otlp_proto_http"}
 _setting_up = threading.Lock()
 
@@ -53,21 +53,21 @@ def _start(names: tuple[str, ...]) -> None:
 
     known = entry_points(group="opentelemetry_traces_exporter")
     if missing := [name for name in names if name not in known.names]:
-        log.warning('no traces are exported: there is no exporter "%s". pip install "rigray[otel]"', missing[0])
+        log.warning('no traces are exported: there is no exporter "%s". Run: %s', missing[0], install_command("otel"))
         return
     try:
         from opentelemetry import trace
         from opentelemetry.sdk.resources import Resource
         from opentelemetry.sdk.trace import TracerProvider
-        from opentelemetry.sdk.trace.export import BatchSpanProcessor
+
+        from rigray.observe.batches import Batches
 
         resource = Resource.create()
         if str(resource.attributes["service.name"]).startswith("unknown_service"):
             resource = resource.merge(Resource({"service.name": "rigray"}))
         ours = TracerProvider(resource=resource)
-        delay_ms = None if os.environ.get("OTEL_BSP_SCHEDULE_DELAY") else _DELAY_MS
         for name in names:
-            ours.add_span_processor(BatchSpanProcessor(known[name].load()(), schedule_delay_millis=delay_ms))
+            ours.add_span_processor(Batches(known[name].load()()))
         trace.set_tracer_provider(ours)
     except Exception as error:
         log.warning("no traces are exported: check the OTEL_* variables. %s: %s", type(error).__name__, error)

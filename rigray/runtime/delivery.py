@@ -75,6 +75,12 @@ class Delivery(Extension):
         self._begin_change()
         return self._inbox.receive(_unpack_arrivals(arrivals))
 
+    def on_open_keys(self) -> list[str]:
+        return self._inbox.open_keys()
+
+    def on_close_keys(self, keys: list[str]) -> None:
+        self._inbox.close_keys(keys)
+
     async def on_event_room(self) -> None:
         """Answer once there is room for another event."""
         await self._inbox.room()

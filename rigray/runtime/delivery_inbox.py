@@ -39,6 +39,8 @@ if TYPE_CHECKING:
 
 MAX_WAITING = 10_000
 """Events that may wait for their turn behind others with the same ordering key."""
+OPEN_KEY = "open"
+"""Begins the key that a message without one has until it is acknowledged. All other keys are hexadecimal."""
 _DUE_BATCH = 200
 _INSERT = """INSERT INTO inbox (id, key, ordering, status, run, attempts, due, received, arrival)
     VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)"""
@@ -162,6 +164,16 @@ class Inbox:
                 run_id, input, self._engine.now, routing_key=arrival.ordering, trace=arrival.trace, entry=arrival.node
             )
         )
+
+    def open_keys(self) -> list[str]:
+        """Return the keys of the messages that were committed, and are not known to have been acknowledged."""
+        sql = "SELECT key FROM inbox WHERE key > ? AND key < ?"
+        return [key for (key,) in self._journal.database.query(sql, [OPEN_KEY, f"{OPEN_KEY}z"])]
+
+    def close_keys(self, keys: list[str]) -> None:
+        """Their broker has confirmed that it will not deliver these again."""
+        for key in keys:
+            self._journal.defer("UPDATE inbox SET key = NULL WHERE key = ?", [key])
 
     def _soon(self) -> float:
         self._alarm.set()

@@ -4,10 +4,13 @@ from __future__ import annotations
 
 import asyncio
 import weakref
+from typing import TYPE_CHECKING
 
 import msgspec
 from msgspec.structs import replace
 
+from rigray.core.board import Commands
+from rigray.core.engine import FINISHED
 from rigray.core.restore import restore
 from rigray.core.state import Run
 from rigray.errors import BadInput, Conflict, Overloaded, RigrayError
@@ -27,7 +30,10 @@ from rigray.runtime.ingress_places import (
 )
 from rigray.spec.messages import Reply
 from rigray.spec.revision import Revision
-from rigray.spec.values import NULL, decode, digest
+from rigray.spec.values import NULL, digest
+
+if TYPE_CHECKING:
+    from rigray.runtime.scheduler import Scheduler
 
 _places: weakref.WeakKeyDictionary[Host, Place] = weakref.WeakKeyDictionary()
 """By host, since the ingress outlives a scheduler that reloads."""
@@ -36,8 +42,11 @@ _places: weakref.WeakKeyDictionary[Host, Place] = weakref.WeakKeyDictionary()
 class Ingress(Extension):
     """Has the ingress started on request, and stops its intake before a shutdown."""
 
-    _changed: asyncio.Event | None = None
-    _stopping: asyncio.Task[None] | None = None
+    def __init__(self, scheduler: Scheduler) -> None:
+        super().__init__(scheduler)
+        self._changed: asyncio.Event | None = None
+        self._stopping: asyncio.Task[None] | None = None
+        self._endings: dict[str, asyncio.Event] = {}
 
     def _place(self) -> Place:
         host = self._scheduler.host
@@ -49,7 +58,7 @@ class Ingress(Extension):
                 from rigray.runtime.ray_host import RayHost
 
                 assert isinstance(host, RayHost)
-                _places[host] = OnRay(host._launch)
+                _places[host] = OnRay(host.launch)
         return _places[host]
 
     async def on_serve(self, wanted: Wanted) -> str:
@@ -104,15 +113,20 @@ class Ingress(Extension):
             error = Overloaded(f"the run was not accepted: {reason}. Try again later.")
             callers.post(caller, Reply(ticket, None, error.to_failure()))
 
-    def on_has_input(self, run_id: str, value: bytes) -> bool:
-        """Say whether a run was started with this input."""
-        stored = self._journal.require_run(run_id).header.input
-        return bool(decode(stored) == decode(self._scheduler.scrubber.value(value)))
+    async def on_run_end(self, run_id: str) -> None:
+        """Answer once a run has ended, even if it has to wait for an operator first."""
+        if self._journal.require_run(run_id).status not in FINISHED:
+            await self._endings.setdefault(run_id, asyncio.Event()).wait()
+
+    def committed(self, commands: Commands) -> None:
+        for run in commands.statuses if self._endings else ():
+            if run.status in FINISHED and (ending := self._endings.pop(run.id, None)):
+                ending.set()
 
     def on_api_output(self, run_id: str) -> msgspec.Raw:
         """Return what the `api` section of a finished run's revision names as the reply. A skipped node gives null."""
         stored, catalog = self._journal.require_run(run_id), self._engine.catalog
-        records = self._scheduler.store._records(stored.header)
+        records = self._scheduler.store.records(stored.header)
         if (node := api_node(catalog.revisions[stored.header.revision])) is None:
             return msgspec.Raw(stored.output)
         restore(run := Run(stored.header, catalog.plan(stored.header)), records, catalog)

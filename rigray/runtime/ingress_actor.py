@@ -18,7 +18,7 @@ from rigray.runtime import stream
 from rigray.runtime.ingress_places import Address, Server, new_server
 from rigray.runtime.links import Link
 from rigray.runtime.loops import LoopThread
-from rigray.runtime.ray_actors import NAMESPACE, _adopt, _calm_collector, _exit, find_actor
+from rigray.runtime.ray_actors import NAMESPACE, adopt_environment, calm_collector, exit_actor, find_actor
 from rigray.runtime.ray_launch import locate
 from rigray.runtime.service import Launch
 
@@ -32,7 +32,7 @@ class IngressActor:
     """A thin shell around the server."""
 
     def __init__(self, launch: Launch, address: Address, scheduler: Any) -> None:
-        _adopt(launch.environment)
+        adopt_environment(launch.environment)
         if launch.log_file:
             log.addHandler(logging.FileHandler(launch.log_file, encoding="utf-8"))
         self._name = launch.name
@@ -53,12 +53,12 @@ class IngressActor:
                 await server.start()
             except RigrayError as error:
                 if not (self._was_restarted and isinstance(error, BadInput)):
-                    asyncio.get_running_loop().call_later(_LINGER_S, _exit)
+                    asyncio.get_running_loop().call_later(_LINGER_S, exit_actor)
                     return error.to_failure()
                 log.warning("%s", error)  # its last process may hold the port for a moment
                 await asyncio.sleep(_REBIND_PAUSE_S)
             else:
-                _calm_collector()
+                calm_collector()
                 self._server, self._serving = server, asyncio.create_task(self._serve(server))
                 return None
 
@@ -69,7 +69,7 @@ class IngressActor:
             log.exception("the ingress failed, and is restarted")
             ray.kill(ray.get_runtime_context().current_actor, no_restart=False)
         else:
-            _exit()
+            exit_actor()
 
     async def started(self) -> Address | Failure:
         """Return where it listens, once it does, or why it cannot."""

@@ -7,12 +7,14 @@ import hashlib
 import hmac
 import re
 
-from aiohttp import web
+from aiohttp import HttpVersion10, web
 
 from rigray.runtime.ingress_places import Address, is_loopback
 from rigray.server.replies import Refused
 
-_CALL_FOR_THE_TOKEN = ("Authorization", "Forwarded", "X-Forwarded-For", "X-Real-IP")
+_CALL_FOR_THE_TOKEN = (
+    "Authorization", "Forwarded", "Via", "X-Forwarded-For", "X-Forwarded-Host", "X-Forwarded-Proto", "X-Real-IP",
+)  # fmt: skip
 """A token that is sent has to be right, and a proxy's callers are not this machine's programs."""
 _HOST = re.compile(r"(?:\[([^\]]+)\]|([^:]+))(?::\d+)?")
 
@@ -59,7 +61,8 @@ class Access:
 
         A page can have its own name resolve to this machine, and so become the same origin; its `Host` gives it away.
         """
-        if not self.is_local or any(map(request.headers.__contains__, _CALL_FOR_THE_TOKEN)):
+        is_old = request.version == HttpVersion10  # all that gives away a bare `proxy_pass` of many an nginx
+        if not self.is_local or is_old or any(map(request.headers.__contains__, _CALL_FOR_THE_TOKEN)):
             self.require_token(request)
         elif not _names_this_machine(host := request.headers.get("Host", "localhost")):
             message = f'the host "{host[:80]}" is not a name of this machine. Use localhost, or send the token.'

@@ -14,7 +14,7 @@ from aiohttp import web
 from rigray.errors import BadInput, Failure, RigrayError, Unavailable
 from rigray.observe import traceparent
 from rigray.server.following import Follower
-from rigray.server.replies import Refused, cause, reply
+from rigray.server.replies import cause, reply
 from rigray.server.routes import PATIENCE_S, Call
 from rigray.spec.messages import Outcome, Request, Submit, Wait
 
@@ -105,10 +105,6 @@ class Answering:
             raise Unavailable("the run may not have been accepted: the scheduler does not answer") from None
         finally:
             self._connection.abandon(submit.ticket, cancel=False)
-        if outcome.run != submit.run and not await self._call.ask(
-            "has_input", bool, run_id=outcome.run, value=submit.value
-        ):
-            raise Refused(422, "key_reused", "this Idempotency-Key was used with another input. Use a new key.")
         return outcome
 
     @contextlib.contextmanager
@@ -120,7 +116,7 @@ class Answering:
         def stop_holding() -> None:
             nonlocal timer
             timer = loop.call_later(_HOLD_AGAIN_S, stop_holding)  # for a scheduler that restarts, and holds it anew
-            connection._post(Request(0, "stop_holding", {"ticket": submit.ticket}))
+            connection.post(Request(0, "stop_holding", {"ticket": submit.ticket}))
 
         timer = loop.call_later(self._call.server.published.hold_s, stop_holding)
         try:

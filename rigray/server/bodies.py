@@ -10,11 +10,13 @@ import msgspec
 from aiohttp import HttpVersion11, web
 from aiohttp.http import HttpProcessingError
 
+from rigray.events.model import MAX_DEPTH, is_too_deep
 from rigray.server.replies import Refused
 from rigray.spec.values import decode
 
 MAX_BODY_BYTES = 16 * 2**20
 BODY_PATIENCE_S = 60.0
+_TOO_DEEP = f"it is nested more than {MAX_DEPTH} deep"
 
 
 async def read_body(request: web.BaseRequest, limit: int = MAX_BODY_BYTES) -> bytes:
@@ -26,7 +28,7 @@ async def read_body(request: web.BaseRequest, limit: int = MAX_BODY_BYTES) -> by
     try:
         body = request.content.read_nowait() if request.content.is_eof() else await _arriving(request, limit)
     except TimeoutError:
-        raise Refused(408, "timeout", f"the body had not all arrived after {BODY_PATIENCE_S:g} s") from None
+        raise Refused(408, "body_timeout", f"the body had not all arrived after {BODY_PATIENCE_S:g} s") from None
     except (web.RequestPayloadError, HttpProcessingError, ConnectionError):
         raise Refused(400, "malformed", "the body is cut short, or its chunks are malformed") from None
     if len(body) > limit:
@@ -61,11 +63,13 @@ async def read_json(request: web.BaseRequest) -> Any:
 def parse_json(body: bytes) -> Any:
     """Decode JSON from outside."""
     try:
-        return decode(body.removeprefix(codecs.BOM_UTF8))
+        if not is_too_deep(data := decode(body.removeprefix(codecs.BOM_UTF8))):
+            return data
+        problem = _TOO_DEEP
     except UnicodeError:
         problem = "it is not UTF-8"
     except RecursionError:
-        problem = "it is nested too deeply"
+        problem = _TOO_DEEP
     except msgspec.DecodeError as error:
         problem = str(error).removeprefix("JSON is malformed: ") if body.strip() else "it is empty"
     raise Refused(400, "malformed", f"the body is not JSON: {problem}")

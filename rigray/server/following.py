@@ -58,7 +58,8 @@ class Follower:
 
     def _collect(self, progress: Progress) -> None:
         if len(self._buffer) < BUFFER_BYTES:
-            self._buffer += _event(progress.kind, {"node": progress.node, "step": progress.step, "text": progress.text})
+            data = {"node": progress.node, "step": progress.step, "text": progress.text}
+            self._buffer += _event(progress.kind, {"missed": None} if progress.kind == "lagged" else data)
         else:
             self._missed += 1
         self._stirred.set()

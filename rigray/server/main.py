@@ -13,7 +13,6 @@ from typing import Any
 from aiohttp import web
 
 from rigray.client.connection import Connection, Dial
-from rigray.client.deployment import Deployment
 from rigray.errors import NotFound, Overloaded, RigrayError, Unavailable
 from rigray.events.intake import insist
 from rigray.events.runner import Runner
@@ -24,20 +23,9 @@ from rigray.server import routes, workbench_door
 from rigray.server.access import refuse_other_origins
 from rigray.server.bodies import read_body
 from rigray.server.published import Published
-from rigray.server.replies import Cause, Refusal, refuse, reply
+from rigray.server.replies import INTERNAL_ERROR, Refusal, refuse, reply
 
-ROUTE_MODULES = (
-    "probes",
-    "runs",
-    "operations",
-    "edits",
-    "relay",
-    "forks",
-    "observing",
-    "pruning",
-    "openapi",
-    "workbench",
-)
+ROUTE_MODULES = ("probes", "runs", "operations", "edits", "relay", "observing", "openapi", "workbench")
 """The modules of this package that declare routes."""
 MAX_REQUESTS = 10_000
 """How many may be under way at once."""
@@ -62,7 +50,7 @@ class Server:
         self.access = workbench_door.Door(address)
         self.dial = dial
         self.connection = Connection(name, thread, dial, patience_s=math.inf)
-        self.events = Runner(Deployment(self.connection, owns=False))
+        self.events = Runner(self.connection)
         self.is_stopping = False
         self._requests = 0
         self._following = asyncio.Lock()
@@ -71,11 +59,8 @@ class Server:
         """Connect and listen. Raises a `RigrayError`, having left nothing open."""
         with contextlib.ExitStack() as undo:
             socket = undo.enter_context(listening_socket(self.address))
-            undo.callback(self.connection._end, Unavailable("the ingress could not start"))
-            try:
-                await self.connection._dial_once()
-            except OSError:  # the scheduler is restarting too
-                await self.connection._redial()
+            undo.callback(self.connection.end, Unavailable("the ingress could not start"))
+            await self.connection.open_patiently()
             await self._follow(await insist(self.connection, "served", Served, unlike=""))
             self._http = web.Server(
                 self._handle,
@@ -125,7 +110,7 @@ class Server:
             raise  # the caller has hung up
         except Exception:
             log.exception("%s %r failed", request.method, request.path)
-            return reply(Refusal(Cause("internal", "the server failed; its log says why")), 500)
+            return reply(Refusal(INTERNAL_ERROR), 500)
         finally:
             self._requests -= 1
 

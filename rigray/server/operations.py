@@ -1,4 +1,4 @@
-"""The routes that report on the deployment, handle its events and dead letters, and stop it."""
+"""The routes that report on the deployment, handle its events and dead letters, prune its store, and stop it."""
 
 from __future__ import annotations
 
@@ -11,6 +11,7 @@ from rigray.errors import Unavailable
 from rigray.journal.events import DeadLetter, EventInfo
 from rigray.server.routes import Call, Limit, Name, Ordinal, route
 from rigray.spec.reports import HistoryEntry, RolloutReport, Status
+from rigray.spec.retention import Pruned
 from rigray.spec.revision import Revision
 
 
@@ -101,6 +102,15 @@ async def redrive(call: Call, letter_id: Name, fresh: bool = False) -> str | Non
 async def drop(call: Call, letter_id: Name) -> None:
     """Delete a dead letter. Its event's idempotency key stays taken."""
     await call.ask("drop", type(None), letter_id=letter_id)
+
+
+@route("POST", "/v1/prune")
+async def prune(call: Call, older_than: Name, keys_older_than: Name | None = None, dry_run: bool = False) -> Pruned:
+    """Delete the runs and events that ended longer ago than an age such as 30d. It answers once that is done."""
+    report: Pruned = await call.server.connection.request_async(
+        "prune", Pruned, older_than=older_than, keys_older_than=keys_older_than, dry_run=dry_run
+    )
+    return report
 
 
 @route("POST", "/v1/shutdown")

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from aiohttp import web
 
-from rigray.client.submitting import submission
 from rigray.errors import BadInput, suggest
 from rigray.runtime.ingress_places import api_node
 from rigray.server.answering import Answering
@@ -51,7 +50,7 @@ class Published:
             raise BadInput(f'there is no parameter "{name[:80]}".{suggest(name[:80], QUERY)}')
         data = await read_json(request)
         key = request.headers.get("Idempotency-Key")
-        submit = submission(call.server.connection, data, wait=False, idempotency_key=key, **keys)
+        submit = call.submission(data, idempotency_key=key, **keys)
         if self._check and (problem := self._check.problem(data, "input")):
             raise BadInput(problem)
         return await Answering(call, published=True).start(submit)

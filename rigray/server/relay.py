@@ -14,11 +14,10 @@ from typing import Any
 import msgspec
 from aiohttp import WSCloseCode, WSMsgType, web
 
-from rigray.client.submitting import submission
 from rigray.errors import BadInput, EditRefused, Failure, RigrayError, Unavailable
 from rigray.runtime.links import Link
 from rigray.server.bodies import parse_json
-from rigray.server.replies import Refused, cause
+from rigray.server.replies import INTERNAL_ERROR, Refused, cause
 from rigray.server.routes import ROUTES, Call, route
 from rigray.spec.messages import Abandon, Followed, Message, Reply, Request, Submit, Wait
 from rigray.spec.values import MAX_VALUE_BYTES, encode
@@ -117,7 +116,7 @@ class _Relay:
         if not _RUN_ID.fullmatch(submit.run):
             raise BadInput("that is not a run's id")
         keys = {"idempotency_key": submit.key, "routing_key": submit.routing_key, "session": submit.session}
-        submit.value = submission(self._call.server.connection, parse_json(submit.value), wait=False, **keys).value
+        submit.value = self._call.submission(parse_json(submit.value), **keys).value
 
     async def _answer(self, request: Request) -> None:
         try:
@@ -126,7 +125,7 @@ class _Relay:
             self._refuse(request.ticket, error)
         except Exception:
             log.exception("the request %r failed", request.method)
-            self._refuse(request.ticket, RigrayError("the server failed; its log says why"))
+            self._post([Reply(request.ticket, None, Failure(INTERNAL_ERROR.code, INTERNAL_ERROR.message))])
         finally:
             self._requests.pop(request.ticket, None)
 

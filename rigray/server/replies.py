@@ -36,6 +36,9 @@ class Cause(msgspec.Struct):
     message: str
 
 
+INTERNAL_ERROR = Cause("internal_error", "the server failed; its log says why")
+
+
 class Refusal(msgspec.Struct):
     """The body of every refusal."""
 

@@ -23,9 +23,12 @@ from urllib.parse import unquote
 import msgspec
 from aiohttp import web
 
+from rigray.client.submitting import submission
 from rigray.errors import BadInput, Unavailable, suggest
 from rigray.server.bodies import read_json
 from rigray.server.replies import Refused
+from rigray.spec.messages import Submit
+from rigray.spec.values import Unstorable, encode, within_limit
 
 if TYPE_CHECKING:
     from rigray.server.main import Server
@@ -47,8 +50,18 @@ class Call:
     request: web.BaseRequest
 
     def signed(self, name: str) -> str:
-        """The token does not say who holds it, so a record has the address beside the name that was given."""
-        return f"{name or 'someone'} (over HTTP from {self.request.remote})"
+        """Say who is calling: what the server has checked, and then the name that it cannot check."""
+        known = f"{self.server.access.credential(self.request)}@{self.request.remote}"
+        return f"{known} (says {encode(name).decode()})" if name else known
+
+    def submission(self, data: Any, **keys: str | None) -> Submit:
+        """Make the message that starts a run. Data that was read from JSON needs no search for what JSON lacks."""
+        submit = submission(self.server.connection, None, wait=False, **keys)
+        try:
+            submit.value = within_limit(encode(data), "input")
+        except Unstorable as error:
+            raise BadInput(str(error)) from None
+        return submit
 
     async def ask(self, method: str, returns: type[_Result], /, **arguments: Any) -> _Result:
         """Make a request of the scheduler, which has so long to answer."""

@@ -1,4 +1,4 @@
-"""The routes that start, list, show and cancel runs, and answer their questions."""
+"""The routes that start, list, show, fork and cancel runs, and answer their questions."""
 
 from __future__ import annotations
 
@@ -8,7 +8,6 @@ import msgspec
 from aiohttp import web
 
 from rigray.client.deployment import Question
-from rigray.client.submitting import submission
 from rigray.core import records
 from rigray.errors import BadInput
 from rigray.journal.history import RunDetail, RunInfo
@@ -16,10 +15,13 @@ from rigray.server.answering import Answering
 from rigray.server.bodies import parse_json
 from rigray.server.openapi import GIVES_RESULT, STARTS_RUN
 from rigray.server.routes import Call, Limit, Name, Note, route
+from rigray.spec.cases import Case
 from rigray.spec.reports import Moved
 from rigray.spec.values import Unstorable, to_value
 
 Moment = Annotated[float, msgspec.Meta(ge=0, le=2**53)]
+Names = Annotated[list[Name], msgspec.Meta(max_length=1000)]
+RunId = Annotated[str, msgspec.Meta(pattern=r"^[0-9a-f]{23}\Z")]
 
 
 @route("POST", "/v1/runs", on_stream=False, openapi=STARTS_RUN)
@@ -29,7 +31,7 @@ async def start_run(
     """Run any input, and answer with the run's whole output."""
     call.server.require_room()
     keys = {"idempotency_key": call.request.headers.get("Idempotency-Key"), "routing_key": routing_key}
-    submit = submission(call.server.connection, input, wait=False, session=session, **keys)
+    submit = call.submission(input, session=session, **keys)
     return await Answering(call, published=False).start(submit)
 
 
@@ -68,6 +70,27 @@ async def published_result(call: Call, run_id: Name, signature: str = "") -> web
 async def cancel(call: Call, run_id: Name) -> bool:
     """Stop a run's steps and end it. The answer is false if it had already ended."""
     return await call.ask("cancel", bool, run_id=run_id)
+
+
+@route("POST", "/v1/runs/{run_id}/fork", on_stream=False)
+async def fork_run(call: Call, run_id: Name, from_node: Name | Names, latest: bool = False) -> RunInfo:
+    """Start a run that reuses this one's results, and runs a node and all that follows from it again."""
+    new_id = call.submission(None).run
+    await fork(call, run_id, [from_node] if isinstance(from_node, str) else from_node, latest, new_id)
+    return await call.ask("run", RunInfo, run_id=new_id)
+
+
+@route()
+async def fork(call: Call, run_id: Name, from_nodes: Names, latest: bool, new_id: RunId) -> tuple[str, int]:
+    """Start a fork under an id of the caller's."""
+    call.server.require_room()
+    return await call.ask("fork", tuple[str, int], run_id=run_id, from_nodes=from_nodes, latest=latest, new_id=new_id)
+
+
+@route("GET", "/v1/runs/{run_id}/case")
+async def case(call: Call, run_id: Name) -> Case:
+    """Give a finished run as a line of a case file, with its sensitive values masked."""
+    return await call.ask("case", Case, run_id=run_id)
 
 
 @route("POST", "/v1/move")

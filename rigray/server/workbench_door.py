@@ -40,6 +40,11 @@ class Door(Access):
         if not passes.is_valid(self._token, "browser", _bearer(request)):
             super().require_token(request)
 
+    def credential(self, request: web.BaseRequest) -> str:
+        """Name what a request was let in with: the token, or one sign-in of a browser."""
+        given = _bearer(request)
+        return f"browser-{given.split('.')[1][:6]}" if passes.is_valid(self._token, "browser", given) else "token"
+
     async def answer(self, call: Call) -> web.Response:
         """Answer a request for `/`, or for anything under the workbench's path."""
         request = call.request

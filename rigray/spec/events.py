@@ -13,12 +13,12 @@ from pydantic.json_schema import WithJsonSchema
 
 from rigray.errors import suggest
 from rigray.spec import expressions, registry
+from rigray.spec.brokers import SCHEMES
 from rigray.spec.callables import node as with_options
 from rigray.spec.fields import Duration, Flag, Identifier, Number, Positive, ServedPath, Spec, Text
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 _RULE_NAMES = ("event", "payload")
-_SCHEMES = {"redis": ("redis", "rediss", "unix"), "rabbitmq": ("amqp", "amqps"), "kafka": ("kafka", "kafkas")}
 
 
 def _json_path(text: str) -> str:
@@ -152,7 +152,7 @@ class WebhookSourceSpec(SourceSpec):
     """Any one of these is accepted as `Authorization: Bearer`."""
     secret: Word | None = None
     """The secret of Standard Webhooks signatures, as `whsec_…`."""
-    max_body: Annotated[Positive, Field(le=10 * 2**20)] = 2**20
+    max_body: Annotated[Positive, Field(le=16 * 2**20)] = 2**20
     """In bytes."""
 
 
@@ -183,7 +183,7 @@ class _OnBroker(Spec):
 
     @model_validator(mode="after")
     def _url_fits_type(self) -> Self:
-        _check_url(self.url, *_SCHEMES[self.type])
+        _check_url(self.url, *SCHEMES[self.type])
         return self
 
 

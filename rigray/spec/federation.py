@@ -6,18 +6,11 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
-from rigray.spec.fields import Duration, Effect, Identifier, Schema, Spec, Text
+from rigray.spec.brokers import TYPE_OF_SCHEME
+from rigray.spec.fields import Duration, Effect, Flag, Identifier, Schema, Spec, Text
 from rigray.spec.nodes import NodeSpec
 
-_TYPE_OF_SCHEME = {
-    "redis": "redis",
-    "rediss": "redis",
-    "amqp": "rabbitmq",
-    "amqps": "rabbitmq",
-    "kafka": "kafka",
-    "kafkas": "kafka",
-}
-_FEDERATION_KEYS = ("via", "mode", "deadline")
+_FEDERATION_KEYS = ("via", "mode", "deadline", "parallel")
 
 
 class Link(Spec):
@@ -32,15 +25,15 @@ class Link(Spec):
     @model_validator(mode="after")
     def _known_scheme(self) -> Self:
         scheme = self.url.partition("://")[0]
-        if self.type is None and scheme not in _TYPE_OF_SCHEME and "${" not in scheme:  # a credential comes later
-            raise ValueError(f"a broker's url begins with {', '.join(f'{name}://' for name in _TYPE_OF_SCHEME)}")
+        if self.type is None and scheme not in TYPE_OF_SCHEME and "${" not in scheme:  # a credential comes later
+            raise ValueError(f"a broker's url begins with {', '.join(f'{name}://' for name in TYPE_OF_SCHEME)}")
         return self
 
 
 def broker_of(link: dict[str, Any], deployment: str) -> tuple[str, str, str]:
     """Return the type, url and topic of a frozen `Link` whose credentials are filled in."""
     scheme = link["url"].partition("://")[0] if "://" in link["url"] else ""
-    return link["type"] or _TYPE_OF_SCHEME.get(scheme, scheme), link["url"], link["topic"] or f"rigray.{deployment}"
+    return link["type"] or TYPE_OF_SCHEME.get(scheme, scheme), link["url"], link["topic"] or f"rigray.{deployment}"
 
 
 def _link(given: Any) -> Any:
@@ -74,6 +67,8 @@ class TopologyNodeSpec(NodeSpec):
     mode: Literal["request", "fire_and_forget"] = "request"
     deadline: Annotated[Duration, Field(gt=0)] = 3600.0
     """How long a call may take in all, including the wait for a deployment that is down."""
+    parallel: Flag = False
+    """Whether calls that share a budget are made at once. Each may then spend all that is left of it."""
 
     @model_validator(mode="after")
     def _one_source(self) -> Self:

@@ -80,8 +80,10 @@ def test_reading_goes_on_after_its_queue_is_deleted_and_made_anew(rabbitmq_serve
         topic = new_topic()
         async with opened(rabbitmq_server, topic) as reader, opened(rabbitmq_server, "") as sender:
             await reader.receive(wait_s=0.01)
+            blocked = asyncio.create_task(reader.receive(wait_s=3600))
             async with await aio_pika.connect(rabbitmq_server.url) as connection:
                 await (await connection.channel()).queue_delete(topic)
+            assert await blocked == []
             await sender.publish(topic, b"after")
             assert await take(reader, [b"after"])
 
@@ -132,5 +134,5 @@ def test_a_missing_extra_and_a_wrong_url_are_named(monkeypatch):
         open_broker("redis", "127.0.0.1")
     monkeypatch.delitem(sys.modules, "rigray.events.brokers.kafka", raising=False)
     monkeypatch.setitem(sys.modules, "aiokafka", None)
-    with pytest.raises(BadInput, match=r"rigray\[kafka\]"):
+    with pytest.raises(BadInput, match=r'"kafka" extra.*install.*aiokafka'):
         open_broker("kafka", "kafka://127.0.0.1")

@@ -2,14 +2,14 @@
 
 import asyncio
 import contextlib
-import dataclasses
 import json
 
 import aio_pika
+import pytest
 import redis
 
 import rigray
-from rigray.events import consumers
+from rigray.events import consumers, intake
 from rigray.events.brokers.rabbitmq import RabbitBroker
 from rigray.journal.reader import JournalReader
 from tests.events.served import graph_of, publish, topic_on
@@ -63,12 +63,14 @@ def test_an_event_that_the_broker_refuses_takes_no_others_with_it(local, kafka_s
         for payload in payloads:
             ctx.emit("a", payload)
 
-    sink = {**topic_on(kafka_server), "name": "out", "retry": {"delay": 0, "max_attempts": 8}}
+    sink = {**topic_on(kafka_server), "name": "out"}
     app = local(graph_of(announce, sinks=[sink]))
     app.run([*range(10), "x" * 2**21, *range(10)])
     with contextlib.closing(JournalReader.open(".rigray/orders.db")) as journal:
         wait_until(lambda: not journal.database.query("SELECT 1 FROM outbox LIMIT 1"))
-    assert [len(app.dead_letter(letter.id).payload["data"]) for letter in app.dead_letters()] == [2**21]
+    [letter] = [app.dead_letter(letter.id) for letter in app.dead_letters()]
+    assert (len(letter.payload["data"]), letter.attempts) == (2**21, 1)
+    assert "takes up to 1,000,000" in letter.cause.message
 
 
 def test_a_healthy_run_that_outlasts_the_redelivery_timer_runs_once(serve, redis_server, tally):
@@ -126,20 +128,75 @@ def test_a_full_queue_pauses_consumption_and_nothing_uncommitted_is_acknowledged
     assert sorted(map(int, tally.marks())) == list(range(1200))
 
 
-def test_messages_without_ids_run_once_across_a_shutdown_behind_a_full_queue(
-    serve, rabbitmq_server, tally, monkeypatch
-):
-    read = RabbitBroker._message  # which is where an id is read; the client of these tests cannot leave it out
-    monkeypatch.setattr(RabbitBroker, "_message", lambda *given: dataclasses.replace(read(*given), id=None))
-    source = topic_on(rabbitmq_server)
-    publish(source, [b"%d" % n for n in range(100)])
-    served = serve(held_up(tally, source))
+@pytest.fixture
+def nameless(rabbitmq_server, monkeypatch):
+    """A queue whose messages have no id. The client of these tests cannot leave it out, so it is not read."""
+    read = RabbitBroker._message
+
+    def without_id(broker, incoming):
+        incoming.message_id = None
+        return read(broker, incoming)
+
+    monkeypatch.setattr(RabbitBroker, "_message", without_id)
+    return topic_on(rabbitmq_server)
+
+
+def test_equal_messages_without_ids_each_run_once_across_a_shutdown_behind_a_full_queue(serve, nameless, tally):
+    publish(nameless, [b"%d" % (n % 10) for n in range(100)])
+    served = serve(held_up(tally, nameless))
     wait_until(lambda: len(served.app.events(limit=1000)) == 40)
     served.restart()
     tally.open()
-    wait_until(lambda: "99" in tally.marks())
-    assert sorted(map(int, wait_until(lambda: len(marks := tally.marks()) >= 100 and marks))) == list(range(100))
+    served.confirmed(100)
+    assert sorted(map(int, tally.marks())) == sorted(n % 10 for n in range(100))
     assert len(served.app.events(limit=1000)) == 100
+
+
+def test_a_message_without_an_id_is_not_run_again_after_a_crash_before_its_acknowledgement(
+    serve_on_both, nameless, monkeypatch
+):
+    publish(nameless, [b"1"])
+    with monkeypatch.context() as crash:
+        crash.setattr(RabbitBroker, "_ack", lambda *given: asyncio.Event().wait())
+        crash.setattr(intake, "_FINISHING_S", 0)
+        served = serve_on_both(graph_of(echo, sources=[nameless]))
+        served.confirmed(1)
+        served.stop()
+    publish(nameless, [b"1", b"2"])
+    served.start()
+    [letter] = served.letters()
+    assert (letter.cause.code, letter.body) == ("maybe_repeated", b"1")
+    assert (served.confirmed(3), len(served.app.events())) == ([1, 1, 2], 4)
+    wait_until(lambda: served.app.connection.request("open_keys", list) == [])
+    served.app.redrive(letter.id)
+    assert served.confirmed(4) == [1, 1, 2, 1]
+
+
+def test_a_quorum_queue_never_deletes_a_message_for_being_given_back(serve, rabbitmq_server, tally, monkeypatch):
+    async def work(n):
+        await tally.gate(f"turn-{n}" if n < 8 else "turn-7")
+        return n
+
+    async def declare():
+        async with await aio_pika.connect(source["url"]) as connection:
+            arguments = {"x-queue-type": "quorum", "x-delivery-limit": 4}  # 20 by default, from RabbitMQ 4
+            await (await connection.channel()).declare_queue(source["topic"], durable=True, arguments=arguments)
+
+    async def counted(broker):
+        await release(broker)
+        tally.add("given back")
+
+    release, source = RabbitBroker._release, topic_on(rabbitmq_server)
+    monkeypatch.setattr(RabbitBroker, "_release", counted)
+    monkeypatch.setattr(consumers, "HOLD_S", 0.05)
+    asyncio.run(declare())
+    publish(source, [b"%d" % n for n in range(30)])
+    served = serve(graph_of(work, sources=[source], quota={"runs": 1}))
+    for turn in range(8):
+        wait_until(lambda turn=turn: tally.count("given back") > turn)
+        monkeypatch.setattr(consumers, "HOLD_S", 60 if turn == 7 else 0.05)
+        tally.open(f"turn-{turn}")
+    assert sorted(served.confirmed(30)) == list(range(30))
 
 
 def test_messages_that_wait_long_for_room_are_given_back_to_the_broker(serve, rabbitmq_server, tally, monkeypatch):
@@ -158,16 +215,19 @@ def test_messages_that_wait_long_for_room_are_given_back_to_the_broker(serve, ra
     assert sorted(map(int, tally.marks())) == list(range(100))
 
 
-def test_a_kafka_offset_never_passes_an_uncommitted_message(serve, kafka_server, tally):
+def test_a_kafka_offset_never_passes_an_uncommitted_message_however_it_is_compressed(serve, kafka_server, tally):
     import confluent_kafka
 
     source = topic_on(kafka_server)
-    publish(source, [b"%d" % n for n in range(100)])
+    cluster = {"bootstrap.servers": source["url"].removeprefix("kafka://")}
+    for codec in ("gzip", "snappy", "lz4", "zstd"):
+        producer = confluent_kafka.Producer({**cluster, "compression.type": codec})
+        for n in range(25):
+            producer.produce(source["topic"], b"%d" % n + b" " * 500)
+        assert producer.flush(60) == 0
     served = serve(held_up(tally, source))
     wait_until(lambda: len(served.app.events(limit=1000)) == 40)
-    reader = confluent_kafka.Consumer(
-        {"bootstrap.servers": source["url"].removeprefix("kafka://"), "group.id": "orders"}
-    )
+    reader = confluent_kafka.Consumer({**cluster, "group.id": "orders"})
     topic = reader.list_topics(source["topic"], timeout=60).topics[source["topic"]]
     partitions = [confluent_kafka.TopicPartition(source["topic"], number) for number in topic.partitions]
 

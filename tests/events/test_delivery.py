@@ -7,10 +7,10 @@ import time
 import pytest
 
 import rigray
-from rigray.journal.sqlite import SqliteDatabase
+from rigray.runtime import delivery_inbox
 from rigray.runtime.delivery_timing import Backoff
 from rigray.spec.events import Retry
-from tests.events.served import AT_ONCE, HOOK, NEVER_AGAIN, ONE_TRY, graph_of
+from tests.events.served import AT_ONCE, NEVER_AGAIN, ONE_TRY, graph_of
 from tests.support import wait_until
 
 
@@ -265,17 +265,13 @@ def test_a_retry_waits_for_the_quota(serve, tally):
     assert tally.marks() == ["dead", "held", "dead"]
 
 
-def test_an_idle_deployment_does_not_poll_its_store(serve, tally, receiver, monkeypatch):
-    sinks = [{"name": "out", "type": "webhook", "url": receiver.url}]
-    sources = [HOOK, {"type": "timer", "every": "1h"}]
-    served = serve(graph_of(marking(tally, "a", fails_until="x"), sources=sources, sinks=sinks, retry=NEVER_AGAIN))
-    served.wait(served.send(1), "retrying")
-    queries, query = [], SqliteDatabase.query
-    monkeypatch.setattr(SqliteDatabase, "query", lambda *given: queries.append(given) or query(*given))
+def test_events_past_the_limit_of_the_lines_are_refused_until_there_is_room(serve, tally, monkeypatch):
+    async def work(event):
+        await tally.gate()
 
-    def is_quiet_for_over_a_second():
-        queries.clear()
-        time.sleep(1.1)
-        return not queries
-
-    wait_until(is_quiet_for_over_a_second, timeout=10)
+    monkeypatch.setattr(delivery_inbox, "MAX_WAITING", 2)
+    served = serve(graph_of(work, ordering={"key": "$.user"}))
+    assert [served.post({"user": "a"})[0] for _ in range(4)] == [202, 202, 202, 429]
+    tally.open()
+    served.confirmed(3)
+    served.wait(served.send({"user": "a"}))

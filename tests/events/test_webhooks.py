@@ -11,6 +11,7 @@ import pytest
 from standardwebhooks import Webhook
 
 import rigray
+from rigray.events.model import Undecodable, read_message
 from tests.events.served import HOOK, graph_of
 from tests.support import wait_until
 
@@ -101,6 +102,22 @@ def test_a_source_with_its_own_key_shares_none_with_the_others(serve):
     ids = [served.send({"n": 1}, path=path) for path in ("/hook", "/b", "/own", "/own")]
     assert ids[0] == ids[1] != ids[2] == ids[3]
     assert served.output(served.send("no key", path="/free")) == "no key"
+
+
+def test_a_post_that_is_sent_again_is_known_by_its_senders_own_header(serve):
+    served = serve(graph_of(echo))
+    for name in ("Idempotency-Key", "X-Idempotency-Key", "Svix-Id", "X-GitHub-Delivery", "X-Shopify-Webhook-Id"):
+        assert served.send(1, {name: name}) == served.send(1, {name: name}) != served.send(1, {name: f"{name} 2"})
+
+
+def test_a_message_may_take_16_mib_and_be_nested_200_deep():
+    for fits, breaks, said in [
+        (b'"%s"' % (b"x" * (2**24 - 2)), b" " * 2**24 + b"1", "16 MiB"),
+        (b'{"a":' * 200 + b"1" + b"}" * 200, b'{"a":' * 201 + b"1" + b"}" * 201, "200 deep"),
+    ]:
+        assert read_message(fits, {}) == (json.loads(fits), None)
+        with pytest.raises(Undecodable, match=said):
+            read_message(breaks, {})
 
 
 def test_bad_bodies_are_refused_with_their_cause_and_leave_nothing(serve):

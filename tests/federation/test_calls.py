@@ -109,7 +109,7 @@ def test_the_trace_goes_with_the_call(local, via):
     theirs = rigray.TopologyGraph("callee", exports={"via": via})
     theirs.add_node("trace", trace_of)
     local(theirs).serve(port=0)
-    connection = local(caller(via))._connection
+    connection = local(caller(via)).connection
     submit = submission(connection, None, wait=True)
     submit.trace = f"00-{'a1' * 16}-{'b2' * 8}-01"
     assert "a1" * 16 in output_of(connection.ask(submit))
@@ -140,6 +140,34 @@ def test_the_peer_is_bound_by_what_is_left_of_the_budget_and_charged_to_it(local
         app.run([0] * 5)
     assert caught.value.code == "budget_exceeded"
     assert tally.count("step") == 8 + 8
+
+
+def test_calls_that_are_made_at_once_together_keep_to_the_budget(local, via, tally):
+    def step(item):
+        tally.add("step")
+
+    theirs = rigray.TopologyGraph("callee", exports={"via": via})
+    theirs.add_node("each", step, for_each=True, pool=1)
+    ours = rigray.TopologyGraph("caller", budget={"steps": 12})
+    ours.add_node("ask", type="topology", deployment="callee", via=via, for_each=True)
+    local(theirs).serve(port=0)
+    app = local(ours)
+    assert app.run([[0] * 9, [0]]) == [[None] * 9, [None]]  # which equal shares would refuse
+    with pytest.raises(rigray.RunFailed, match="steps budget"):
+        app.run([[0] * 5] * 4)
+    assert tally.count("step") == 10 + 10
+
+
+@pytest.mark.parametrize(("budget", "keys"), [({"time": "1h"}, {}), ({"steps": 99}, {"parallel": True})])
+def test_calls_take_no_turns_without_an_amount_to_share_or_if_they_are_parallel(
+    local, start_callee, tally, budget, keys
+):
+    start_callee(None)
+    graph = rigray.TopologyGraph("caller", budget=budget)
+    run = local(graph.add_node("ask", type="topology", deployment="callee", for_each=True, **keys)).submit([100, 101])
+    wait_until(lambda: len(tally.marks()) == 2)
+    tally.open()
+    assert [each["twice"] for each in run.result()] == [200, 202]
 
 
 def test_running_out_of_time_ends_the_peers_run_too(local, start_callee, via, tally):

@@ -85,7 +85,7 @@ def test_an_answer_over_http_is_recorded_with_its_address(local):
     url = f"{server.url}/v1/questions/{wait_until(app.pending)[0].id}/answer"
     urllib.request.urlopen(urllib.request.Request(url, b'{"value": "yes", "by": "kim"}', headers)).close()
     with urllib.request.urlopen(urllib.request.Request(f"{server.url}/v1/audit?kind=answer", None, headers)) as reply:
-        assert [entry["who"] for entry in json.load(reply)] == ["kim (over HTTP from 127.0.0.1)"]
+        assert [entry["who"] for entry in json.load(reply)] == ['token@127.0.0.1 (says "kim")']
     with rigray.connect(server.url) as remote:
         assert (remote.audit(who="nobody"), remote.audit(), remote.costs()) == ([], app.audit(), [])
 

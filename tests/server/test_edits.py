@@ -30,7 +30,7 @@ def test_each_edit_makes_a_revision_that_the_history_explains(local):
     assert http.post("/v1/rollback", {"to": 1}).json["revision"] == 5
     assert app.run("a") == "HELLO A"
     entry = http.get("/v1/history").json[3]
-    assert (entry["author"], entry["reason"]) == ("ada (over HTTP from 127.0.0.1)", "prices")
+    assert (entry["author"], entry["reason"]) == ('token@127.0.0.1 (says "ada")', "prices")
 
 
 def test_a_canary_is_promoted_and_a_shadow_aborted(local):

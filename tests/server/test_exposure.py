@@ -97,10 +97,15 @@ def test_a_page_on_another_origin_can_start_and_read_nothing(app, http, headers,
     assert (app.runs(), app.events()) == ([], [])
 
 
-@pytest.mark.parametrize("header", ["x_forwarded_for", "forwarded", "x_real_ip"])
-def test_a_proxys_callers_need_the_token(http, header):
-    assert http.anonymous.post("/ask", 1, **{header: "192.0.2.7"}).status == 401
-    assert http.post("/ask", 1, **{header: "192.0.2.7"}).status == 200
+def test_a_proxys_callers_need_the_token(http):
+    for header in ("x_forwarded_for", "x_forwarded_host", "x_forwarded_proto", "forwarded", "x_real_ip", "via"):
+        assert http.anonymous.post("/ask", 1, **{header: "192.0.2.7"}).status == 401
+        assert http.post("/ask", 1, **{header: "192.0.2.7"}).status == 200
+    bare = b"GET /healthz HTTP/1.0\r\nHost: 127.0.0.1\r\n%s\r\n"
+    assert [http.raw(bare % line).status for line in (b"", b"Authorization: Bearer %s\r\n" % http.token.encode())] == [
+        401,
+        200,
+    ]
 
 
 def test_the_servers_own_pages_and_names_are_let_in(http):
@@ -141,7 +146,7 @@ def test_malformed_bodies_are_refused_by_their_cause(app, http):
         b"1e999": "out of range",
         b'"\xff"': "UTF-8",
         b'"\\ud800"': "not JSON",
-        b"[" * 100_000: "nested too deeply",
+        b"[" * 100_000: "nested more than",
         b"[" * 400 + b"]" * 400: "nested more than",
     }
     for body, cause in bodies.items():
@@ -191,4 +196,4 @@ def test_an_oversized_body_is_refused_before_it_is_sent(app, http):
 def test_a_body_that_never_arrives_is_given_up_on(http, monkeypatch):
     monkeypatch.setattr(bodies, "BODY_PATIENCE_S", 0.05)
     head = b"POST /ask HTTP/1.1\r\nHost: localhost\r\nContent-Type: application/json\r\nContent-Length: 9\r\n\r\n["
-    assert http.raw(head).refusal == (408, "timeout")
+    assert http.raw(head).refusal == (408, "body_timeout")

@@ -76,14 +76,14 @@ def test_code_is_refused_by_the_handle_and_by_the_server(app, remote):
     ):
         with pytest.raises(rigray.EditRefused, match="accepts no code"):
             attempt()
-    unguarded = rigray.Deployment(remote._connection, owns=False)
+    unguarded = rigray.Deployment(remote.connection, owns=False)
     for attempt in (
         lambda: unguarded.swap("work", lambda value: 0),
         lambda: unguarded.apply(app.graph, force=True),
         lambda: unguarded.graph,
         lambda: unguarded.serve(0),
-        lambda: remote._connection.request("served", dict, unlike=""),
-        lambda: remote._connection.ask(Submit(remote._connection.next_ticket(), "0" * 23, b"{")),
+        lambda: remote.connection.request("served", dict, unlike=""),
+        lambda: remote.connection.ask(Submit(remote.connection.next_ticket(), "0" * 23, b"{")),
     ):
         with pytest.raises(rigray.BadInput):
             attempt()

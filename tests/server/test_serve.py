@@ -100,7 +100,7 @@ def test_sigterm_stops_intake_lets_the_step_finish_and_leaves_the_rest_to_resume
         with rigray.connect(http.url) as remote:
             process.send_signal(signal.SIGTERM)
             with pytest.raises(rigray.Unavailable, match="stopping"):
-                wait_until(lambda: not remote._connection.request("readyz", dict))
+                wait_until(lambda: not remote.connection.request("readyz", dict))
         assert not http.is_ready()
         tally.open()
         answer = answer_of(waiting)

@@ -44,6 +44,13 @@ def test_a_pass_does_only_its_own_job_and_expires(local, monkeypatch):
         assert can(passes.issue(http.token, kind)) == (False, False)
 
 
+def test_the_audit_trail_has_what_the_server_checked_before_what_the_caller_says(local):
+    http = served(app := local(one_node()))
+    browser = Caller(http.url, http.post("/workbench/sign-in").json["pass"])
+    assert browser.post("/v1/nodes/a/resize", {"limits": {"pool": 3}, "author": 'root") ' * 250}).status == 200
+    assert re.match(r'browser-[0-9a-f]{6}@127\.0\.0\.1 \(says "root\\"\) ', app.audit()[0].who)
+
+
 def test_serve_prints_a_link_that_signs_in_and_never_the_token():
     Path("door.yaml").write_text(one_node().to_yaml())
     command = [sys.executable, "-m", "rigray", "serve", "door.yaml", "--host", "local", "--port", "0"]

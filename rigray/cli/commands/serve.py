@@ -81,9 +81,9 @@ def serve(arguments: argparse.Namespace) -> int:
         with contextlib.suppress(KeyboardInterrupt):
             _stop_on_signals()  # again, since starting Ray sets its own
             _start_server(app, arguments)
-            app._connection.closed.wait()
-            print(app._connection.gone, file=sys.stderr)
-            return 0 if "shut down" in str(app._connection.gone) else 1
+            app.connection.closed.wait()
+            print(app.connection.gone, file=sys.stderr)
+            return 0 if "shut down" in str(app.connection.gone) else 1
         print(f"stopping: running steps get {arguments.drain:g} s to finish", file=sys.stderr, flush=True)
         return 0
     finally:

@@ -5,22 +5,25 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import logging
-import pkgutil
 from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
 from rigray.errors import BadInput, Unavailable, suggest
+from rigray.spec.brokers import SCHEMES
+from rigray.spec.extras import require
 
 _ADAPTERS = {
-    "redis": "rigray.events.brokers.redis_streams:RedisBroker",
-    "rabbitmq": "rigray.events.brokers.rabbitmq:RabbitBroker",
-    "kafka": "rigray.events.brokers.kafka:KafkaBroker",
+    "redis": ("redis_streams", "RedisBroker"),
+    "rabbitmq": ("rabbitmq", "RabbitBroker"),
+    "kafka": ("kafka", "KafkaBroker"),
 }
 _PATIENCE_S = 30.0
 """How long a broker may stay silent before it counts as down."""
 _RECONNECT_DELAY_S = 0.5
+WAIT_S = 60.0
+"""How long a read blocks. One without an end would never notice a connection that has silently died."""
 
 Outgoing = tuple[bytes, Mapping[str, str]]
 """A body and its headers."""
@@ -37,6 +40,8 @@ class Message:
     id: str | None
     """The same in every delivery of this message. On RabbitMQ, only if its sender set `message_id`."""
     receipt: Any = field(default=None, repr=False, compare=False)
+    is_redelivered: bool = field(default=False, compare=False)
+    """On RabbitMQ, whether a reader has been sent it before."""
 
 
 def open_broker(
@@ -55,12 +60,10 @@ def open_broker(
     """
     if type not in _ADAPTERS:
         raise BadInput(f'there is no broker type "{type}".{suggest(type, _ADAPTERS)}')
-    try:
-        adapter: Any = pkgutil.resolve_name(_ADAPTERS[type])
-    except ImportError as error:
-        raise BadInput(f'{type} needs the package {error.name}. Run: pip install "rigray[{type}]"') from None
-    if url.partition("://")[0] not in adapter.schemes:
-        raise BadInput(f"the url of a {type} broker begins with {' or '.join(f'{s}://' for s in adapter.schemes)}")
+    module, name = _ADAPTERS[type]
+    adapter = getattr(require(f"{__package__}.{module}", type, f"a {type} broker"), name)
+    if url.partition("://")[0] not in SCHEMES[type]:
+        raise BadInput(f"the url of a {type} broker begins with {' or '.join(f'{s}://' for s in SCHEMES[type])}")
     try:
         broker: Broker = adapter(url, topic, group, reclaim_after_s, for_replies)
     except ValueError as error:
@@ -71,7 +74,6 @@ def open_broker(
 class Broker(ABC):
     """A connection that mends itself. Any number of tasks may publish and acknowledge, while one receives."""
 
-    schemes: ClassVar[tuple[str, ...]]
     errors: ClassVar[tuple[type[BaseException], ...]]
     """What the adapter's library raises when the broker is down, or refuses."""
     max_bytes: ClassVar[int]
@@ -109,8 +111,10 @@ class Broker(ABC):
         async with self._reaching():
             await self._publish(topic, [(body, {})], create=False)
 
-    async def receive(self, limit: int = 500, wait_s: float = 1.0) -> list[Message]:
+    async def receive(self, limit: int = 500, wait_s: float = WAIT_S) -> list[Message]:
         """Return up to `limit` messages, as soon as there is one. While the broker is down, return none."""
+        if self.problem:  # so that its end is known soon
+            wait_s = min(wait_s, _RECONNECT_DELAY_S)
         try:
             async with self._reaching(wait_s):
                 messages = await self._receive(limit, wait_s)
@@ -124,12 +128,15 @@ class Broker(ABC):
         self.problem = None
         return messages
 
-    async def ack(self, messages: Sequence[Message]) -> None:
-        """Acknowledge messages that the caller has committed, in any order. If the broker is down, they come again."""
-        if messages:
-            with contextlib.suppress(Unavailable):
+    async def ack(self, messages: Sequence[Message]) -> bool:
+        """Acknowledge messages that the caller has committed, in any order. After False, they may come again."""
+        try:
+            if messages:
                 async with self._reaching():
                     await self._ack(messages)
+        except Unavailable:
+            return False
+        return True
 
     async def release(self) -> None:
         """Give up every message that was received and not acknowledged, so that it is delivered again."""

@@ -12,7 +12,7 @@ from urllib.parse import parse_qsl, unquote
 from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, ConsumerRebalanceListener, TopicPartition
 from aiokafka.errors import KafkaError
 
-from rigray.events.brokers.base import Broker, Message, Outgoing, header_text
+from rigray.events.brokers.base import WAIT_S, Broker, Message, Outgoing, header_text
 
 _MECHANISMS = ("PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512")
 _TLS_OPTIONS = ("cafile", "certfile", "keyfile")
@@ -71,7 +71,6 @@ class _Partitions(ConsumerRebalanceListener):  # type: ignore[misc]
 class KafkaBroker(Broker):
     """A new group starts at the oldest message."""
 
-    schemes = ("kafka", "kafkas")
     errors = (KafkaError,)
     max_bytes = 1_000_000
 
@@ -102,7 +101,8 @@ class KafkaBroker(Broker):
                 auto_offset_reset="latest" if self._for_replies else "earliest",
                 enable_auto_commit=False,
                 isolation_level="read_committed",
-                metadata_max_age_ms=5000,
+                metadata_max_age_ms=5000,  # how soon a topic that did not exist is found
+                consumer_timeout_ms=int(WAIT_S * 1000),  # by default, its fetcher wakes five times a second
             )
             self._partitions = _Partitions()
             consumer.subscribe([self.topic], listener=self._partitions)

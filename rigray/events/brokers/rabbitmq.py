@@ -7,6 +7,7 @@ import contextlib
 import uuid
 from collections import deque
 from collections.abc import Sequence
+from typing import Any
 
 import aio_pika
 from aio_pika.abc import AbstractChannel, AbstractConnection, AbstractIncomingMessage, AbstractQueue
@@ -14,13 +15,10 @@ from aio_pika.exceptions import AMQPError, ChannelInvalidStateError, ChannelNotF
 
 from rigray.events.brokers.base import Broker, Message, Outgoing, header_text
 
-_PREFETCH = 1000
-
 
 class RabbitBroker(Broker):
     """Publishes persistent messages with confirms. Readers of one queue share it, so `group` has no meaning."""
 
-    schemes = ("amqp", "amqps")
     errors = (AMQPError, ChannelInvalidStateError)
     max_bytes = 16_000_000
 
@@ -29,16 +27,14 @@ class RabbitBroker(Broker):
         self._writer: tuple[AbstractConnection, AbstractChannel] | None = None
         self._declared: set[str] = set()
         # A connection of its own, since RabbitMQ stops reading from one that publishes too fast.
-        self._reader: tuple[AbstractConnection, AbstractChannel] | None = None
-        self._arrived: deque[AbstractIncomingMessage] = deque()
-        self._wake = asyncio.Event()
+        self._reader: _Subscription | None = None
         if self._for_replies:
             self.topic = f"{self.topic}.{uuid.uuid4().hex}"
 
     async def _publish(self, topic: str, messages: Sequence[Outgoing], *, create: bool) -> None:
         async with self._connecting:
             if self._writer is None or self._writer[1].is_closed:
-                await _disconnect(self._writer)
+                await self._close()
                 opened = await aio_pika.connect(self._url)
                 self._writer, self._declared = (opened, await opened.channel(on_return_raises=True)), set()
             connection, channel = self._writer
@@ -66,55 +62,98 @@ class RabbitBroker(Broker):
 
     async def _receive(self, limit: int, wait_s: float) -> list[Message]:
         if self._reader is None:
-            await self._subscribe()
-        elif self._reader[1].is_closed:
-            raise ConnectionError("the connection was closed")
-        elif not (await self._reader[1].get_underlay_channel()).consumers:  # type: ignore[attr-defined]
-            raise ConnectionError("it ended the subscription, as it does when a queue is deleted")
-        if not self._arrived:
-            self._wake.clear()
-            with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout(wait_s):
-                    await self._wake.wait()
-        return [self._message(self._arrived.popleft()) for _ in range(min(limit, len(self._arrived)))]
-
-    async def _subscribe(self) -> None:
-        arrived = self._arrived = deque[AbstractIncomingMessage]()
-
-        async def take(message: AbstractIncomingMessage) -> None:
-            arrived.append(message)
-            self._wake.set()
-
-        connection = await aio_pika.connect(self._url)
-        try:
-            if self._for_replies:
-                queue = await (await connection.channel()).declare_queue(self.topic, auto_delete=True)
-            else:
-                queue = await _find_queue(connection, self.topic)
-            await queue.channel.set_qos(prefetch_count=_PREFETCH)
-            await queue.consume(take)
-        except BaseException:
-            await connection.close()
-            raise
-        self._reader = (connection, queue.channel)
+            connection = await aio_pika.connect(self._url)
+            try:
+                if self._for_replies:
+                    queue = await (await connection.channel()).declare_queue(self.topic, auto_delete=True)
+                else:
+                    queue = await _find_queue(connection, self.topic)
+            except BaseException:
+                await connection.close()
+                raise
+            self._reader = _Subscription(connection, queue)
+        return [self._message(incoming) for incoming in await self._reader.take(limit, wait_s)]
 
     def _message(self, incoming: AbstractIncomingMessage) -> Message:
         headers = {name: header_text(value) for name, value in incoming.headers.items()}
         if incoming.content_type:
             headers["content-type"] = incoming.content_type
-        return Message(incoming.body, headers, incoming.message_id and f"{self.topic}/{incoming.message_id}", incoming)
+        id = f"{self.topic}/{incoming.message_id}" if incoming.message_id else None
+        return Message(incoming.body, headers, id, incoming, bool(incoming.redelivered))
 
     async def _ack(self, messages: Sequence[Message]) -> None:
-        acks = (message.receipt.ack() for message in messages)
-        await asyncio.gather(*acks, return_exceptions=True)  # those of a channel that has closed come again
+        if self._reader is None:
+            raise ConnectionError("the connection was closed")
+        await self._reader.ack([message.receipt for message in messages])
 
     async def _release(self) -> None:
-        reader, self._reader, self._arrived = self._reader, None, deque()
-        await _disconnect(reader)
+        reader, self._reader = self._reader, None
+        if reader is not None:
+            await _disconnect(reader.connection)
 
     async def _close(self) -> None:
         writer, self._writer = self._writer, None
-        await _disconnect(writer)
+        if writer is not None:
+            await _disconnect(writer[0])
+
+
+class _Subscription:
+    """The reading of one queue, for as long as one connection lasts."""
+
+    def __init__(self, connection: AbstractConnection, queue: AbstractQueue) -> None:
+        self.connection = connection
+        self._queue = queue
+        self._arrived: deque[AbstractIncomingMessage] = deque()
+        self._in_hand: deque[AbstractIncomingMessage] = deque()
+        self._stirred = asyncio.Event()
+        self._consumer: str | None = None
+        self._prefetch = 0
+        self._has_ended = False
+        queue.channel.close_callbacks.add(self._end)
+
+    def _end(self, *cause: Any) -> None:
+        self._has_ended = True
+        self._stirred.set()
+
+    async def _arrive(self, message: AbstractIncomingMessage) -> None:
+        self._arrived.append(message)
+        self._stirred.set()
+
+    async def take(self, limit: int, wait_s: float) -> list[AbstractIncomingMessage]:
+        if self._prefetch < 2 * limit:
+            await self._consume(2 * limit)
+        if not self._arrived and not self._has_ended:
+            self._stirred.clear()
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(wait_s):
+                    await self._stirred.wait()
+        if self._has_ended:
+            raise ConnectionError("the connection was closed, or the queue was deleted")
+        self._in_hand += (taken := [self._arrived.popleft() for _ in range(min(limit, len(self._arrived)))])
+        return taken
+
+    async def _consume(self, prefetch: int) -> None:
+        """A prefetch holds only for consumers that begin after it."""
+        if self._consumer is None:
+            (await self._queue.channel.get_underlay_channel()).on_consumer_cancel_callbacks.add(self._end)
+        else:
+            await self._queue.cancel(self._consumer)
+        await self._queue.channel.set_qos(prefetch_count=prefetch)
+        self._consumer, self._prefetch = await self._queue.consume(self._arrive), prefetch
+
+    async def ack(self, messages: list[AbstractIncomingMessage]) -> None:
+        """Those that came first are acknowledged in one frame."""
+        left, last = dict.fromkeys(messages), None
+        while self._in_hand and self._in_hand[0] in left:
+            del left[last := self._in_hand.popleft()]
+        if last is not None:
+            await last.ack(multiple=True)
+        for message in left:
+            await message.ack()
+            self._in_hand.remove(message)
+        if not all(message.message_id for message in messages):
+            # An acknowledgement has no answer, but a later request on its channel does.
+            await self._queue.channel.declare_queue(self._queue.name, passive=True)
 
 
 async def _find_queue(connection: AbstractConnection, name: str) -> AbstractQueue:
@@ -125,7 +164,6 @@ async def _find_queue(connection: AbstractConnection, name: str) -> AbstractQueu
         return await (await connection.channel()).declare_queue(name, durable=True)
 
 
-async def _disconnect(link: tuple[AbstractConnection, AbstractChannel] | None) -> None:
-    if link is not None:
-        with contextlib.suppress(OSError, *RabbitBroker.errors):
-            await link[0].close()
+async def _disconnect(connection: AbstractConnection) -> None:
+    with contextlib.suppress(OSError, *RabbitBroker.errors):
+        await connection.close()

@@ -19,12 +19,12 @@ _CONSUMER = "rigray"
 """Readers share one name: entries are reclaimed by their idle time, and dead readers leave no names behind."""
 _START = b"0-0"
 _REPLIES_KEPT_S = 3600
+_CLAIM_PAUSE_S = 1.0
 
 
 class RedisBroker(Broker):
     """Reads with a consumer group, and takes over abandoned entries with XAUTOCLAIM."""
 
-    schemes = ("redis", "rediss", "unix")
     errors = (RedisError,)
     max_bytes = 500_000_000
 
@@ -38,6 +38,8 @@ class RedisBroker(Broker):
         self._in_hand: set[bytes] = set()
         self._cursor = _START
         self._next_claim = 0.0
+        self._expects_abandoned = True
+        """Whether the group may have unacknowledged entries that are not in hand."""
         if self._for_replies:
             self.topic = f"{self.topic}.{uuid.uuid4().hex}"
 
@@ -52,6 +54,7 @@ class RedisBroker(Broker):
             await self._join()
         entries = await self._reclaim(limit) if time.monotonic() >= self._next_claim else []
         if not entries:
+            wait_s = min(wait_s, _CLAIM_PAUSE_S) if self._expects_abandoned else wait_s
             block_ms = max(1, int(wait_s * 1000)) if self._cursor == _START else None
             found = await self._redis.xreadgroup(self._group, _CONSUMER, {self.topic: ">"}, limit, block_ms)
             entries = found[0][1] if found else []
@@ -73,7 +76,8 @@ class RedisBroker(Broker):
             self.topic, self._group, _CONSUMER, idle_ms, self._cursor, limit
         )
         if self._cursor == _START:
-            self._next_claim = time.monotonic() + min(1.0, self._reclaim_after_s)
+            self._next_claim = time.monotonic() + min(_CLAIM_PAUSE_S, self._reclaim_after_s)
+            self._expects_abandoned = (await self._redis.xpending(self.topic, self._group))["pending"] > len(in_hand)
         if self._for_replies:
             await self._redis.expire(self.topic, _REPLIES_KEPT_S)
         return [(id, fields) for id, fields in entries if fields and id not in in_hand]
@@ -92,11 +96,14 @@ class RedisBroker(Broker):
             await self._redis.xack(self.topic, self._group, *ids)
             if self.owns_topic:
                 await self._redis.xdel(self.topic, *ids)
+        except BaseException:
+            self._expects_abandoned = True
+            raise
         finally:
             self._in_hand.difference_update(ids)
 
     async def _release(self) -> None:
-        self._joined = False
+        self._joined, self._expects_abandoned, self._next_claim = False, True, 0.0
         self._in_hand.clear()
 
     async def _close(self) -> None:
