@@ -78,7 +78,7 @@ class Endpoint:
                 return await (_read_events if is_stream else _read_json)(response, take)
             finally:
                 await response.aclose()  # which, before the reply's end, closes the connection
-        except (openai.APIConnectionError, httpx2.HTTPError, aiohttp.ClientError) as error:
+        except (openai.APIConnectionError, httpx2.HTTPError, aiohttp.ClientError, TimeoutError) as error:
             cause = error.__cause__ or error
             raise failures.unavailable(f"no reply from {self._host}: {str(cause) or type(cause).__name__}") from None
 

@@ -34,7 +34,8 @@ def from_status(status: int, body: Any, headers: Mapping[str, str]) -> StepError
     if status < 400:
         return StepError(f"{message}. Redirects are not followed: set base_url to the final address", "model_denied")
     if status != 429 and (status == 413 or _OVERFLOW.search(said)):
-        return StepError(f"{message}. Shorten the prompt, or set context_strategy", "context_overflow", final=True)
+        remedy = "Shorten the text or, for a prompt, set context_strategy"
+        return StepError(f"{message}. {remedy}", "context_overflow", final=True)
     if status in (401, 402, 403, 404) or "insufficient_quota" in said:
         remedy = "Check its model and base_url" if status == 404 else "Check its api_key and the account"
         return StepError(f"{message}. {remedy}", "model_denied", final=True)

@@ -243,5 +243,5 @@ class Model:
             async with limit:
                 return await endpoint.post(path, body, take_without_hurry if patience_s and not timeout_s else take)
         except TimeoutError:
-            message = f"no whole reply within its timeout of {timeout_s or patience_s or 0:g} s"
+            message = f"no whole reply within its timeout of {timeout_s or patience_s:g} s"
             raise _TimedOut.from_failure(failures.unavailable(message).failure) from None

@@ -15,6 +15,7 @@ from rigray.spec.messages import MODEL
 from rigray.spec.routes import read_comparison, read_number
 from rigray.spec.values import as_text, digest
 
+_SHORTEST_TEXT = 200
 _MARKS = "\"'`*"
 """What a model puts around a one-word answer, besides a full stop."""
 
@@ -138,7 +139,7 @@ class _ByExamples:
             async with self._embedding_examples:
                 if (examples := self._vectors) is None:
                     examples = self._vectors = _normalised(await embed(ctx, notes, model, self._texts))
-            [vector] = _normalised(await embed(ctx, notes, model, [text]))
+            [vector] = _normalised(await _embed_beginning(ctx, notes, model, text))
             if len(vector) != len(examples[0]):
                 self._vectors = None
                 raise StepError(f'model "{model}" has changed the size of its vectors', "bad_reply", transient=True)
@@ -152,6 +153,17 @@ class _ByExamples:
     def _nearest(self, scores: list[float]) -> str | None:
         best = max(scores)
         return self._labels[scores.index(best)] if round(best, 9) >= self._least else None
+
+
+async def _embed_beginning(ctx: Context, notes: CallNotes, model: str, text: str) -> list[list[float]]:
+    """Embed as much of a text as the model takes, which for many is less than a page."""
+    while True:
+        try:
+            return await embed(ctx, notes, model, [text])
+        except StepError as error:
+            if error.code != "context_overflow" or len(text) < _SHORTEST_TEXT:
+                raise
+        text = text[: len(text) // 2]
 
 
 def _normalised(vectors: list[list[float]]) -> Any:

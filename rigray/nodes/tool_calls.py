@@ -10,10 +10,10 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from rigray.errors import CallFailed, Failure, StepError, suggest
-from rigray.nodes.binding import in_thread
 from rigray.nodes.context import CallNotes, Context, UnclearOutcome
 from rigray.nodes.failures import describe
 from rigray.nodes.setup import NodeSetup
+from rigray.nodes.threads import in_thread
 from rigray.spec.messages import MARKED, STUCK, TOOL
 from rigray.spec.sensitive import Masker
 from rigray.spec.values import Unstorable, decode, digest, encode, to_value

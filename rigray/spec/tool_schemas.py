@@ -62,7 +62,7 @@ def spelled_out(schema: dict[str, Any]) -> dict[str, Any]:
         schema = {"properties": {}, "additionalProperties": True, **schema}
     for part in _parts(schema):
         if "array" in part.get("type", ()):
-            part.setdefault("items", {})
+            part.setdefault("items", {"anyOf": part["prefixItems"]} if part.get("prefixItems") else {})
     return schema
 
 

@@ -1,11 +1,11 @@
 import itertools
-import threading
 
 import pytest
 
 import rigray
 from rigray.testing import Call, Say
 from tests.agents.shop import calls_of, failure_of, shop
+from tests.models.helpers import followed
 from tests.models.real import chat_model
 
 TEA, RICE = Call("stock", {"product": "tea"}), Call("stock", {"product": "rice"})
@@ -193,12 +193,10 @@ def test_the_turn_that_answers_is_held_to_the_budget_too(local, model, tally):
 
 
 def test_what_is_left_of_the_stream_is_the_answer(local, model, tally):
-    gate = threading.Event()
-    model.add(Say("Let me look.", [TEA], gate=gate), "Three are left.")
-    app = local(shop(model, tally, stream=True))
-    run, text = app.submit("Go"), ""
-    threading.Timer(0.2, gate.set).start()
-    for update in run.stream():
+    model.add(Say("Let me look.", [TEA]), "Three are left.")
+    run, updates = followed(local, shop(model, tally, stream=True), "clerk", tally)
+    text = ""
+    for update in updates:
         text = "" if update.kind == "reset" else text + update.text
     assert text == run.result() == "Three are left."
 
@@ -224,5 +222,5 @@ def test_schemas_have_the_properties_and_items_that_openai_demands(local, model)
     model.add("done")
     local(graph.add_node("ask", type="agent", tools=list(tools))).run("Go")
     offered = {tool["function"]["name"]: tool["function"]["parameters"] for tool in model.requests[0].body["tools"]}
-    assert offered["plot"]["properties"]["point"]["items"] == {}
+    assert offered["plot"]["properties"]["point"]["items"] == {"anyOf": [{"type": "integer"}] * 2}
     assert offered["open"] == {"type": "object", "properties": {}, "additionalProperties": True}

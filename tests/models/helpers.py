@@ -30,6 +30,21 @@ def model_calls(run):
     return [call for step in run.steps() for call in step.calls if call.kind == "model"]
 
 
+def followed(deploy, graph, node, tally):
+    """Start a run whose node begins only once its stream is being read. Return it, and that node's updates."""
+
+    async def hold(value, ctx):
+        ctx.stream("held")
+        await tally.gate()
+        return value
+
+    run = deploy(graph.add_node("hold", hold).add_edge("hold", node)).submit("hi")
+    updates = run.stream()
+    next(update for update in updates if update.text == "held")
+    tally.open()
+    return run, [update for update in updates if update.node == node]
+
+
 def with_model(settings, use):
     """Call an async function with a `Models` that has one model, named "m"."""
 

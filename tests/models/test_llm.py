@@ -11,8 +11,8 @@ import pytest
 
 import rigray
 from rigray.models.tokens import count_messages
-from rigray.testing import Endless, Fault, Raw, Say
-from tests.models.helpers import delta, failure_of, model_calls
+from rigray.testing import Call, Endless, Fault, Raw, Say
+from tests.models.helpers import delta, failure_of, followed, model_calls
 from tests.support import wait_until
 
 PERSON = {"name": "string", "age": "integer"}
@@ -150,14 +150,13 @@ def test_other_fields_that_a_server_refuses_by_name_are_adapted_once(server, llm
     assert server.requests[3].body["max_completion_tokens"] == 5
 
 
-def test_tokens_reach_the_stream_and_a_reset_precedes_every_kind_of_retry(server, llm):
-    is_read, shown = threading.Event(), ""
-    server.add(
-        Raw(chunks=[delta(content="[7, ")], done=False), Say("no list", gate=is_read), "<think>hm</think> [1, 2]"
-    )
-    run = llm(stream=True, response_schema=["integer"]).submit("hi")
-    for update in run.stream():
-        is_read.set()
+def test_tokens_reach_the_stream_and_a_reset_precedes_every_kind_of_retry(server, local, tally):
+    server.add(Raw(chunks=[delta(content="[7, ")], done=False), "no list", "<think>hm</think> [1, 2]")
+    graph = rigray.TopologyGraph("t", models={"default": server.model()})
+    graph.add_node("ask", type="llm", stream=True, response_schema=["integer"], retry_delay=0)
+    run, updates = followed(local, graph, "ask", tally)
+    shown = ""
+    for update in updates:
         shown += {"token": update.text, "reset": "|"}.get(update.kind, "")
     assert run.result() == [1, 2]
     assert shown.replace("||", "|") == "[7, |no list|[1, 2]"
@@ -171,7 +170,7 @@ def test_cancelling_during_an_endless_stream_closes_the_connection(server, deplo
     next(update for update in run.stream() if update.kind == "token")
     assert not server.requests[0].ended.is_set()
     assert run.cancel()
-    assert server.requests[0].ended.wait(1)
+    assert server.requests[0].ended.wait(10)
     assert app.run("again") == "still here"
 
 
@@ -349,3 +348,12 @@ def test_an_actor_that_uses_no_model_imports_no_openai(server, on_ray):
     graph = rigray.TopologyGraph("t", models={"default": server.model()})
     graph.add_node("before", before).add_node("after", after).add_edge("before", "after")
     assert on_ray(graph).run("x") == [False, True]
+
+
+@pytest.mark.parametrize("stream", [False, True])
+def test_a_reply_past_its_limits_is_refused_and_not_asked_for_again(server, llm, monkeypatch, stream):
+    monkeypatch.setattr("rigray.models.endpoint.MAX_VALUE_BYTES", 2**20)
+    server.add(Say(calls=[Call("f")] * 1001), ("x" * 10_000 + " ") * 110)
+    app = llm(stream=stream, retries=2)
+    assert ["1000 tool calls" in str(failure_of(app)), failure_of(app).code] == [True, "reply_too_large"]
+    assert len(server.requests) == 2

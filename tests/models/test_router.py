@@ -98,3 +98,14 @@ def test_examples_are_embedded_once_and_compared_by_meaning(server, local):
 def test_a_miswritten_router_is_refused(local, keys, words):
     with pytest.raises(rigray.InvalidTopology, match=words):
         local(routing(**keys))
+
+
+def test_an_input_that_is_too_long_to_embed_is_routed_by_its_beginning(server, local):
+    too_long = Fault(500, "input (2402 tokens) is too large to process. increase the physical batch size")
+    server.embed = lambda text: too_long if len(text) > 500 else [float("refund" in text), float("crash" in text)]
+    graph = rigray.TopologyGraph("t", models={"near": server.model()})
+    examples = {"billing": ["refund"], "tech": ["crash"]}
+    graph.add_node("route", type="router", embedding="near", examples=examples, routes={key: key for key in examples})
+    for label in examples:
+        graph.add_node(label, type="template", template=label)
+    assert local(graph).run("A crash. " + "Here is the log. " * 200) == {"tech": "tech"}

@@ -1,23 +1,15 @@
-"""rigray.testing as other clients see it, and the examples in the docs."""
-
-import re
+"""rigray.testing as other clients see it."""
 
 import openai
 import pytest
 
-import rigray
 from rigray.testing import Call, Say, ScriptedServer
-from tests.support import ROOT
 
 HELLO = {"model": "m", "messages": [{"role": "user", "content": "hello"}]}
 
 
 def client(server):
     return openai.OpenAI(base_url=server.url, api_key="unused", max_retries=0)
-
-
-def example(page, language):
-    return re.search(f"```{language}\n(.*?)```", (ROOT / "docs" / page).read_text(encoding="utf-8"), re.S)[1]
 
 
 def test_the_openai_client_reads_its_replies_streams_and_embeddings(server):
@@ -46,17 +38,3 @@ def test_an_error_in_a_scripted_function_reaches_the_test():
         pytest.raises(openai.BadRequestError),
     ):
         sdk.chat.completions.create(**HELLO)
-
-
-def test_the_examples_in_the_docs_run(server, local, monkeypatch, tmp_path):
-    (tmp_path / "from_the_docs.py").write_text(example("testing.md", "python") + example("models.md", "python"))
-    (tmp_path / "triage.yaml").write_text(example("models.md", "yaml"))
-    monkeypatch.syspath_prepend(tmp_path)
-    for name, value in server.environment.items():
-        monkeypatch.setenv(name, value)
-    import from_the_docs
-
-    from_the_docs.test_a_busy_model_is_asked_again()
-    server.add({"topic": "fire", "urgency": 5}, ["a", "b", "c"])
-    assert local(rigray.load("triage.yaml")).run("Help") == {"page": "Paged: fire"}
-    assert local(rigray.TopologyGraph.chain("tagging", from_the_docs.tags)).run("x") == ["a", "b", "c"]

@@ -199,3 +199,9 @@ def test_one_template_can_give_the_whole_query(local, web):
 def test_a_reply_may_have_a_long_header(local, web):
     web.replies = [(200, {"ok": True}, {"content-security-policy": "x" * 30_000})]
     assert local(tool_graph({"type": "http", "url": web.url, "effect": "none"})).run({}) == {"ok": True}
+
+
+def test_redirects_that_go_round_are_given_up(local, web):
+    web.replies = [(307, b"", {"location": "/again"})]
+    assert failure(local(tool_graph({"type": "http", "url": web.url})), {}).code == "http_redirect"
+    assert len(web.seen) == 6
