@@ -26,7 +26,7 @@ def hosted(graph: TopologyGraph, arguments: argparse.Namespace) -> Iterator[tupl
         finally:
             if owns and not isinstance(sys.exception(), KeyboardInterrupt):
                 with contextlib.suppress(Unavailable):
-                    app._connection.request("last_out", None)
+                    app.connection.request("last_out", None)
 
 
 def _join_or_deploy(graph: TopologyGraph, arguments: argparse.Namespace) -> tuple[Deployment, bool]:

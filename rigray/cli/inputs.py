@@ -24,8 +24,16 @@ def parse_json(text: str, where: str) -> Any:
     except RecursionError:
         raise BadInput(f"{where} is nested too deeply") from None
     except msgspec.DecodeError as error:
-        hint = "" if text.lstrip()[:1] in "{[" else " Text needs its own double quotes, as in '\"hello\"'."
-        raise BadInput(f"{where} is not JSON: {str(error).removeprefix('JSON is malformed: ')}.{hint}") from None
+        raise BadInput(f"{where} is not JSON: {_explain(error, text)}") from None
+
+
+def _explain(error: msgspec.DecodeError, text: str) -> str:
+    reason, _, byte = str(error).removeprefix("JSON is malformed: ").removesuffix(")").partition(" (byte ")
+    if byte:
+        before, after = text.encode()[: int(byte)], text.encode()[int(byte) :]
+        line = before.count(b"\n") + 1
+        reason += f" at {after[:12].decode(errors='ignore')!r}" + (f", on line {line}" if line > 1 else "")
+    return reason + (". Text needs its own double quotes, as in '\"hello\"'." if text.lstrip()[:1].isalpha() else ".")
 
 
 def read_input(given: str, option: str = "--input") -> Any:

@@ -7,9 +7,9 @@ from collections.abc import Callable, Iterable, Sequence
 from html import escape
 from typing import TYPE_CHECKING, TypeVar
 
+from rigray.client.editing import revision_of
 from rigray.client.pictures import live_svg, run_svg
 from rigray.errors import Unavailable
-from rigray.spec.revision import Revision
 from rigray.spec.units import show_duration
 from rigray.spec.values import encode
 
@@ -57,7 +57,7 @@ def deployment_html(app: Deployment) -> str:
     ]
     return (
         _line(status.name, f"revision {status.revision}, {status.active_runs} active runs")
-        + live_svg(app._current()[1], status)
+        + live_svg(revision_of(app.connection)[1], status)
         + _table(("node", "version", "share", "pool", "queued", "steps", "errors", "p50"), rows)
     )
 
@@ -67,7 +67,7 @@ def run_html(run: Run) -> str:
     """Show a run's path over its graph, its result and its steps."""
     detail = run.detail()
     info = detail.run
-    _, revision = run._connection.request("revision", tuple[int, Revision], number=info.revision)
+    _, revision = revision_of(run._connection, info.revision)
     took = f" in {show_duration(info.ended - info.created)}" if info.ended else ""
     result = _line("error", _short(str(info.error))) if info.error else ""
     rows = [

@@ -37,6 +37,11 @@ def change_by_us(kind: str, summary: str = "", reason: str = "") -> Change:
     )
 
 
+def revision_of(connection: Connection, number: int | None = None) -> tuple[int, Revision]:
+    """Fetch a revision with its number: by default, the current one."""
+    return connection.request("revision", tuple[int, Revision], number=number)
+
+
 class Editing:
     """Each edit is one revision. It returns when new runs use it; if it fails, nothing has changed.
 
@@ -60,7 +65,7 @@ class Editing:
         return graph
 
     def _current(self) -> tuple[int, Revision]:
-        return self._connection.request("revision", tuple[int, Revision])
+        return revision_of(self._connection)
 
     @contextlib.contextmanager
     def edit(self, *, expect_revision: int | None = None, reason: str = "") -> Iterator[TopologyGraph]:

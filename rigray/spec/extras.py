@@ -11,7 +11,7 @@ from rigray.errors import BadInput
 
 # As in pyproject.toml. The commands name these and not `rigray[extra]`, which no package index has.
 REQUIREMENTS = {
-    "postgres": ["psycopg[binary]>=3.2"],
+    "postgres": ["psycopg[binary]>=3.3.11"],
     "otel": ["opentelemetry-exporter-otlp>=1.30", "opentelemetry-sdk>=1.30"],
     "mcp": ["mcp>=2"],
     "redis": ["redis>=5"],

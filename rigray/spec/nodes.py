@@ -80,7 +80,7 @@ class NodeSpec(Options):
     """Template keys in which `${NAME}` works too, such as a URL."""
     takes_value: ClassVar[bool] = True
     """Whether the runner needs the step's input even when no template reads it."""
-    only_reads: ClassVar[bool] = True
+    only_reads: ClassVar[bool] = False
     """Whether its steps change nothing outside, so that a shadow or a replay may run them."""
 
     id: Identifier
@@ -131,9 +131,11 @@ class NodeSpec(Options):
         return []
 
     def input_json_schema(self) -> dict[str, Any] | None:
+        """Describe what the node takes, if that is known. Edges are checked against it, and agents are shown it."""
         return None
 
     def output_json_schema(self) -> dict[str, Any] | None:
+        """Describe what the node gives, if that is known."""
         return None
 
 
@@ -163,9 +165,6 @@ class FunctionSpec(NodeSpec):
     batch_size: Positive | None = None
     """Hands the function a list of up to so many inputs; it returns a list of as many outputs."""
     tools: list[str] = Field(default_factory=list)
-
-    def default_effect(self, uses: dict[str, dict[str, Any]]) -> Effect:
-        return "idempotent"
 
     def uses(self) -> dict[str, list[str] | None]:
         takes_context = self.code is None or self.code.takes_context

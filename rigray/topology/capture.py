@@ -117,6 +117,8 @@ def _describe(target: Any, signature: Signature) -> dict[str, Any]:
         }
         if len(required) < 2:  # a value that does not name the first parameter goes to it whole
             accepts["x-or-first"] = True
+    elif signature.takes_any_keyword:
+        accepts = {"type": "object", "additionalProperties": True, "x-or-first": True}
     return {
         "takes_context": signature.context is not None,
         "parameters": list(schemas),

@@ -32,6 +32,13 @@ _AN_INCLUDE = 100
 """The values that opening a file counts for."""
 _NOT_YAML = re.compile("[\x7f-\x9f\u2028\u2029\ufffe\uffff]")
 _SURROGATE_PAIR = re.compile(r"\\\\|\\ud[89ab]\w\w\\ud[c-f]\w\w", re.I)
+_HINTS = {
+    r"^ *\t": "Indent with spaces, not tabs.",
+    r"^```": "Remove the ``` lines around it.",
+    r"^ *(//|/\*)": "A comment begins with #.",
+    "(^ *|[:-])\xa0": "There is a no-break space here or on the line before. Type a plain one.",
+    r"\{\{|\$\{|: .*: ": "Put quotes around text that has {{, ${ or a colon in it.",
+}
 _Loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 
 
@@ -222,12 +229,8 @@ def _json_as_yaml(text: str) -> str:
 
 
 def _hint(text: str, line: int) -> str:
-    written = "".join(text.splitlines()[line : line + 1])
-    if written.lstrip(" ").startswith("\t"):
-        return " Indent with spaces, not tabs."
-    return (
-        " Put quotes around text that has {{, ${ or a colon in it." if re.search(r"\{\{|\$\{|: .*: ", written) else ""
-    )
+    near = "\n".join(text.split("\n", line + 1)[max(line - 1, 0) : line + 1])  # a mistake can show a line late
+    return next((f" {hint}" for pattern, hint in _HINTS.items() if re.search(pattern, near, re.M)), "")
 
 
 def flatten(data: Any, path: tuple[Any, ...], places: dict[tuple[Any, ...], Place]) -> Any:

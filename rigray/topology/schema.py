@@ -9,6 +9,7 @@ import itertools
 import sys
 from typing import Any
 
+from pydantic import AliasChoices
 from pydantic.alias_generators import to_camel
 from pydantic.json_schema import GenerateJsonSchema, models_json_schema
 
@@ -27,9 +28,11 @@ class _Described(GenerateJsonSchema):
     def model_schema(self, schema: Any) -> dict[str, Any]:
         described = super().model_schema(schema)
         notes = {name: text for base in reversed(schema["cls"].__mro__) for name, text in _docstrings(base).items()}
-        for name, field in described.get("properties", {}).items():
-            if name in notes:
-                field.setdefault("description", notes[name])
+        for name, text in notes.items():
+            alias = getattr(schema["cls"].model_fields.get(name), "validation_alias", None)
+            key = alias.choices[0] if isinstance(alias, AliasChoices) else name
+            if (field := described.get("properties", {}).get(key)) is not None:
+                field.setdefault("description", text)
         return described
 
 

@@ -5,7 +5,9 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 from rigray.errors import suggest
+from rigray.spec.expressions import BadExpression, Template
 from rigray.spec.models import DEFAULT_MODEL, ModelSpec
+from rigray.spec.nodes import NodeSpec
 from rigray.topology.problems import Problems
 
 if TYPE_CHECKING:
@@ -40,11 +42,24 @@ def _spokes(resolved: Resolved, hub: str) -> dict[str, Any]:
         tool = resolved.sections["tools"].get(getattr(spec, "tool", ""))
         doc = getattr(getattr(spec, "code", None), "doc", "") or getattr(tool, "description", "")
         schema = spec.input_json_schema() or getattr(tool, "input_schema", None)
-        described[spec.id] = {
-            "description": spec.description or doc,
-            "input_schema": None if spec.input is not None or spec.for_each else schema,
-        }
+        if spec.input is not None or spec.for_each:
+            schema = None
+        elif _takes_nothing(spec):
+            schema = {"type": "object", "properties": {}}
+        described[spec.id] = {"description": spec.description or doc, "input_schema": schema}
     return described
+
+
+def _takes_nothing(spec: NodeSpec) -> bool:
+    """Say whether a node makes no use of the value with which it is called."""
+    if spec.lock:
+        return False
+    if code := getattr(spec, "code", None):
+        return code.returns is not None and code.accepts is None  # `returns` is None if it was not inspected
+    try:
+        return not spec.takes_value and not any("value" in Template(source).reads for _, source in spec.templates())
+    except BadExpression:  # which has been reported
+        return False
 
 
 class _Finder:

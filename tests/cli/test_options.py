@@ -4,8 +4,10 @@ import argparse
 
 import pytest
 
+from rigray.cli.inputs import parse_json
 from rigray.cli.main import build_parser
 from rigray.cli.options import one_line, show_value
+from rigray.errors import BadInput
 
 
 def test_every_command_has_help_at_any_width(monkeypatch):
@@ -26,6 +28,11 @@ def test_every_command_has_help_at_any_width(monkeypatch):
 )
 def test_options_may_come_between_arguments(line, name, value):
     assert getattr(build_parser().parse_args(line.split()), name) == value
+
+
+def test_broken_json_is_named_by_its_line_and_text():
+    with pytest.raises(BadInput, match="invalid character at 'NaN}', on line 2"):
+        parse_json('{"é": 1,\n "b": NaN}', "in.json")
 
 
 @pytest.mark.parametrize("show", [one_line, show_value])

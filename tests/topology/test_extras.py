@@ -14,7 +14,7 @@ def test_a_missing_library_is_named_with_a_command_that_needs_no_index_to_have_r
     with pytest.raises(BadInput, match='the store needs the "postgres" extra') as caught:
         require("psycopg", "postgres", "the store")
     command = shlex.split(str(caught.value).partition("Run: ")[2])
-    assert command == [sys.executable, "-m", "pip", "install", "psycopg[binary]>=3.2"]
+    assert command == [sys.executable, "-m", "pip", "install", *REQUIREMENTS["postgres"]]
 
 
 def test_the_commands_install_what_the_extras_do():

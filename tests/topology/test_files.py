@@ -149,6 +149,8 @@ BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" for 
         ("", "holds none"),
         ("nodes:\n\t- id: a", "spaces, not tabs"),
         ("nodes:\n  - id: a\n    template: {{ input }}", "Put quotes"),
+        ("```yaml\nid: a\n```", "Remove the ```"),
+        ("id:\xa0a\nnodes: []", "no-break space"),
         ("nodes: !!python/object/apply:os.getcwd []", "tags"),
         ("$include: t.yaml", "includes itself"),
         ("$include: gone.yaml", "cannot read"),
