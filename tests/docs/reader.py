@@ -25,6 +25,7 @@ from pathlib import Path
 
 import rigray
 from rigray.cli.main import build_parser, main
+from tests.support import ROOT
 
 DOCUMENTED_ADDRESS = re.compile(r"(localhost|127\.0\.0\.1):3030")
 
@@ -143,4 +144,4 @@ def _parse(line, words):
     if words[0] == "rigray":
         build_parser().parse_args(_arguments(words))
     for path in re.findall(r"\b(?:examples|topologies)/[\w/.]+", line):
-        assert Path(path).exists(), path
+        assert (ROOT / path).exists(), path

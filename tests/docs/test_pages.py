@@ -5,10 +5,12 @@ import re
 
 import pytest
 
+import rigray
 from rigray.cli.main import build_parser
 from rigray.spec import registry
 from rigray.spec.nodes import NodeSpec
 from tests.docs.pages import FENCE, PAGES, figures, read, rows, section, spans
+from tests.support import ROOT
 
 every_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 KEY_TABLES = {
@@ -59,6 +61,19 @@ def test_the_commands_and_options_in_the_text_exist():
                 parser = subcommands(parser)[word]
 
 
+def test_the_methods_and_files_in_the_text_exist():
+    owners = {"rigray": rigray, "app": rigray.Deployment, "ctx": rigray.Context, "graph": rigray.TopologyGraph}
+    owners["run"] = rigray.Run
+    files = [
+        path.as_posix() for top in ("rigray", "tests", "examples", "topologies") for path in (ROOT / top).rglob("*")
+    ]
+    for span in (span for page in PAGES for span in spans(read(page))):
+        for owner, name in re.findall(rf"(?<![\w.])({'|'.join(owners)})\.(\w+)\(", span):
+            assert hasattr(owners[owner], name), span
+        if re.fullmatch(r"[\w/]+/\w+\.(py|yaml)", span):
+            assert any(file.endswith(f"/{span}") for file in files), span
+
+
 def test_every_command_is_in_the_manual():
     manual = "".join(map(read, PAGES))
     edits = {span.split()[0] for span in spans(read("edits"))}
@@ -72,10 +87,8 @@ def test_a_reference_has_every_key_and_the_defaults_of_the_code(page, heading):
     if page == "nodes":
         llm = registry.find("nodes", "llm")
         inherited = (llm if llm in spec.__mro__[1:] else NodeSpec).model_fields.keys()
-    assert (
-        spec.model_fields.keys() - inherited - NEVER_WRITTEN - {re.split("[.:]", span)[0] for span in spans(text)}
-        == set()
-    )
+    named = {re.split("[.:]", span)[0] for span in spans(text)}
+    assert spec.model_fields.keys() - inherited - NEVER_WRITTEN - named == set()
     for row in (row for row in rows(text) if "key" in row and row.get("default")):
         for key, stated in zip(spans(row["key"]), row["default"].split(", "), strict=False):
             default = getattr(spec.model_fields.get(key), "default", None)
