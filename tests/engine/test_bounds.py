@@ -1,10 +1,12 @@
-"""What admission counts, and what a slow reader can make the scheduler or a handle hold."""
+"""What admission counts, and what a slow reader can make the scheduler or a handle hold, and idleness."""
 
 import asyncio
 import itertools
 import signal
 import threading
+import time
 
+import psutil
 import pytest
 
 import rigray
@@ -89,3 +91,20 @@ def test_the_text_kept_for_late_readers_is_bounded():
     for number in range(10):
         recent.add(str(number), Progress(str(number), "node", "node", "token", "x" * 2**20), 1)
     assert [bool(recent.of(str(number))) for number in range(10)] == [False] * 7 + [True] * 3
+
+
+def test_nothing_wakes_an_idle_deployment(local, store):
+    def wakes():
+        return thread.num_ctx_switches().voluntary
+
+    def is_left_alone():
+        before = wakes()
+        time.sleep(1.5)
+        return wakes() == before
+
+    graph = TopologyGraph("idle").add_node("work", lambda x: x, replicas={"min": 1, "max": 3})
+    app = local(graph.add_node("ask", type="human", prompt="Go on?").add_edge("work", "ask"), store=store)
+    app.submit()
+    thread = psutil.Process(app.connection.thread.thread.native_id)
+    wait_until(lambda: app.runs("parked"))
+    assert wait_until(is_left_alone)
