@@ -71,6 +71,12 @@ def open_memory(graph: TopologyGraph | str | os.PathLike[str], name: str | None 
         raise BadInput(str(error)) from None
 
 
+def _of_source(entries: list[Entry], source: str | None) -> list[Entry]:
+    if source and source.endswith("/"):
+        return [entry for entry in entries if entry["source"].startswith(source)]
+    return [entry for entry in entries if source in (None, entry["source"])]
+
+
 class MemoryClient:
     """What `rigray.open_memory` returns. What it adds needs no review."""
 
@@ -187,12 +193,7 @@ class MemoryClient:
 
     def documents(self, source: str | None = None) -> list[Entry]:
         """List the documents: all, or those of a source, or of a folder with `/` at its end."""
-        return [
-            entry
-            for entry in self._store.entries()
-            if source in (None, entry["source"])
-            or (source and source[-1] == "/" and entry["source"].startswith(source))
-        ]
+        return _of_source(self._store.entries(), source)
 
     def pending(self) -> list[dict[str, Any]]:
         """List what nodes have written that waits for review, each with its `text`."""
@@ -211,14 +212,12 @@ class MemoryClient:
 
     def remove(self, *sources: str, version: str | None = None) -> int:
         """Delete sources, or folders with `/` at their end: every version, or one. Return how many documents went."""
-        ids: set[int] = set()
+        ids, everything = set[int](), self.documents()
         for source in sources:
-            entries = self.documents(source)
+            entries = _of_source(everything, source)
             if not (chosen := {entry["id"] for entry in entries if version in (None, entry["version"])}):
                 what = f'version "{version}" of "{source}"' if entries else f'source "{source}"'
-                known = (
-                    {e["version"] or "" for e in entries} - {""} if entries else {e["source"] for e in self.documents()}
-                )
+                known = {e["version"] or "" for e in entries} - {""} if entries else {e["source"] for e in everything}
                 raise NotFound(f'memory "{self.name}" has no {what}.{suggest(version if entries else source, known)}')
             ids |= chosen
         self._store.remove(sorted(ids))

@@ -3,13 +3,18 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence, Sized
 from contextlib import AbstractContextManager
 from typing import Any, Protocol
 
 from rigray.errors import BadInput, StoreError
+from rigray.spec.extras import require
 
 Row = tuple[Any, ...]
+Batch = tuple[str, Sequence[Sequence[Any]]]
+"""A statement, and the parameters of each time that it is run."""
+_MAX_PARAMETERS = 999
+"""What SQLite takes in one statement, before version 3.32."""
 
 
 class Rejected(StoreError):
@@ -22,7 +27,11 @@ class Database(Protocol):
     name: str
     """The store as it is shown to people, with no password."""
     types: dict[str, str]
-    """How it spells `{serial}`, `{int}`, `{real}` and `{bytes}` in the schema."""
+    """How it spells what a schema has in braces.
+
+    `serial` is a primary key that counts up and never repeats. `rowid` only orders the rows that exist, which is
+    cheaper; its table names its `key`. `only_key` ends a table whose columns are all in its primary key.
+    """
 
     def query(self, sql: str, parameters: Sequence[Any] = ()) -> list[Row]: ...
     def execute(self, sql: str, parameters: Sequence[Any] = ()) -> None: ...
@@ -41,6 +50,23 @@ class Database(Protocol):
 
     def prepare(self) -> None:
         """Set the database up for writing. Called by the owner, once the stored format is known to be readable."""
+
+    async def watch(self) -> None:
+        """Raise `StoreError` once the connection, and with it the owner's lock, is lost. Return if it cannot be."""
+
+
+def marks(values: Sized) -> str:
+    """Write the parameters of an `IN (…)` that is given these values. With none, nothing matches."""
+    return ", ".join("?" * len(values)) or "NULL"
+
+
+def select_among(database: Database, sql: str, values: Iterable[Any], before: Sequence[Any] = ()) -> Iterator[Row]:
+    """Run a query that ends with `IN` for any number of values."""
+    listed = list(values)
+    size = _MAX_PARAMETERS - len(before)
+    for start in range(0, len(listed), size):
+        part = listed[start : start + size]
+        yield from database.query(f"{sql} ({marks(part)})", [*before, *part])
 
 
 def is_url(store: str) -> bool:
@@ -68,12 +94,9 @@ def open_database(store: str, deployment: str | None = None, *, create: bool = F
     For reading, the name may be left out if the database holds only one.
     """
     if not is_url(store):
-        from rigray.journal.sqlite import SqliteDatabase
+        from rigray.journal.sqlite import IN_MEMORY, SqliteDatabase, TemporaryDatabase
 
-        return SqliteDatabase(store, create=create)
-    name = shown(store)
-    try:
-        from rigray.journal.postgres import PostgresDatabase
-    except ImportError:
-        raise BadInput(f"the store {name} needs a driver: pip install 'rigray[postgres]'") from None
-    return PostgresDatabase(store, deployment, create=create)
+        return TemporaryDatabase() if store == IN_MEMORY else SqliteDatabase(store, create=create)
+    postgres = require("rigray.journal.postgres", "postgres", f"the store {shown(store)}")
+    database: Database = postgres.PostgresDatabase(store, deployment, create=create)
+    return database

@@ -24,6 +24,8 @@ _STRETCH = 2000
 
 @dataclass
 class RunInfo:
+    """How a run stands. Times are in seconds since 1970, and `parent` is the run that a child run belongs to."""
+
     id: str
     status: str
     revision: int
@@ -38,6 +40,8 @@ class RunInfo:
 
 @dataclass
 class AttemptInfo:
+    """One try of a step: by which version, how long it waited and ran, and why it failed if it did."""
+
     number: int
     version: str
     started: float
@@ -48,6 +52,8 @@ class AttemptInfo:
 
 @dataclass
 class CallInfo:
+    """A step's call to a model, tool, memory, spoke, child run or person. While `is_open`, it has no answer."""
+
     kind: str
     target: str
     time: float
@@ -74,11 +80,14 @@ class StepInfo:
 
     @property
     def error(self) -> Failure | None:
+        """Why its last attempt failed, if it did."""
         return self.attempts[-1].error if self.attempts else None
 
 
 @dataclass
 class RunDetail:
+    """A run with its input, its output and its steps, in the order in which they were opened."""
+
     run: RunInfo
     input: Any
     output: Any

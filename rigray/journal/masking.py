@@ -16,20 +16,7 @@ FIELDS_NOTE = "sensitive"
 _MAX_KEPT_TURNS, _MAX_KEPT_CHARS = 10_000, 2000
 
 
-class RunMasker(Masker):
-    """A masker that can take over what another has learnt."""
-
-    def add(self, other: RunMasker) -> None:
-        """Mask the other's values too."""
-        self._texts |= other._texts
-        self._pattern = None
-
-    def size(self) -> int:
-        """Count the characters that it holds."""
-        return sum(map(len, self._texts))
-
-
-_turns: weakref.WeakKeyDictionary[JournalReader, dict[tuple[str, frozenset[str]], RunMasker]]
+_turns: weakref.WeakKeyDictionary[JournalReader, dict[tuple[str, frozenset[str]], Masker]]
 _turns = weakref.WeakKeyDictionary()
 """What sessions' finished turns held. Each later turn would read them all again."""
 
@@ -47,12 +34,12 @@ def learn_records(masker: Masker, fields: Collection[str], records: Iterable[Any
                 masker.learn_encoded(fields, value)
 
 
-def run_masker(journal: JournalReader, root: str, fields: Collection[str] | None = None) -> RunMasker:
+def run_masker(journal: JournalReader, root: str, fields: Collection[str] | None = None) -> Masker:
     """Return a masker for all that a run and its child runs have held in marked fields, or were handed from there."""
     return at_once(masker_query(journal, root, fields))
 
 
-def masker_query(journal: JournalReader, root: str, fields: Collection[str] | None = None) -> Query[RunMasker]:
+def masker_query(journal: JournalReader, root: str, fields: Collection[str] | None = None) -> Query[Masker]:
     """Like `run_masker`, with pauses."""
     fields = sensitive_fields(journal) if fields is None else fields
     masker = yield from own_masker(journal, root, fields)
@@ -61,9 +48,9 @@ def masker_query(journal: JournalReader, root: str, fields: Collection[str] | No
     return masker
 
 
-def own_masker(journal: JournalReader, root: str, fields: Collection[str]) -> Query[RunMasker]:
+def own_masker(journal: JournalReader, root: str, fields: Collection[str]) -> Query[Masker]:
     """Return a masker for only what a run and its child runs have held in marked fields."""
-    masker = RunMasker()
+    masker = Masker()
     for run in journal.family(root) if fields else ():
         masker.learn_encoded(fields, run.header.input)
         masker.learn_encoded(fields, run.output)
@@ -73,7 +60,7 @@ def own_masker(journal: JournalReader, root: str, fields: Collection[str]) -> Qu
     return masker
 
 
-def learn_inherited(masker: RunMasker, journal: JournalReader, header: Header, fields: Collection[str]) -> Query[None]:
+def learn_inherited(masker: Masker, journal: JournalReader, header: Header, fields: Collection[str]) -> Query[None]:
     """A fork is handed results, and a turn its `history`, without the calls in which their values were marked."""
     while header.forked_from and (sources := journal.runs("id = ?", [header.forked_from], values=False)):
         header = sources[0].header

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Container, Sequence
+from collections.abc import Container
 from typing import Any, NamedTuple
 
 import msgspec
@@ -42,11 +42,6 @@ class Root(NamedTuple):
 
 class _Envelope(msgspec.Struct):
     runid: str | None = None
-
-
-def marks(values: Sequence[Any]) -> str:
-    """Write the parameters of an `IN (…)`. With no values, nothing matches."""
-    return ", ".join("?" * len(values)) or "NULL"
 
 
 class Needs:

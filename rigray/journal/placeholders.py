@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from typing import Any
 
 from msgspec.structs import replace
@@ -20,21 +19,17 @@ class Placeholders(Masker):
     """Writes `[redacted-1]`, `[redacted-2]` and so on. A number gets a number, so that its type holds."""
 
     def __init__(self, learnt: Masker) -> None:
-        vars(self).update(vars(learnt))
-        self._places: dict[str, int] = {}
+        super().__init__()
+        self.add(learnt)
+        self._numbered: dict[str, int] = {}
         self._numbers: set[str] = set()
 
-    def _placeholder(self, match: re.Match[str]) -> str:
-        place = self._places.setdefault(match[0], len(self._places) + 1)
-        return str(_FIRST_NUMBER + place) if match[0] in self._numbers else f"[redacted-{place}]"
-
-    def text(self, text: str) -> str:
-        if super().text(text) == text or self._pattern is None:
-            return text
-        return self._pattern.sub(self._placeholder, text)
+    def stand_in(self, value: str) -> str:
+        place = self._numbered.setdefault(value, len(self._numbered) + 1)
+        return str(_FIRST_NUMBER + place) if value in self._numbers else f"[redacted-{place}]"
 
     def data(self, data: Any) -> Any:
-        if type(data) in (int, float) and str(data) in self._texts:
+        if type(data) in (int, float) and str(data) in self:
             self._numbers.add(str(data))
             return type(data)(self.text(str(data)))
         return super().data(data)
@@ -42,7 +37,7 @@ class Placeholders(Masker):
     def case(self, case: Case, sent: list[dict[str, Any]]) -> Query[Case]:
         """Mask a case, given all that each of its steps was sent."""
         yield from self._case(case, sent)  # which finds the values that are numbers somewhere
-        return replace((yield from self._case(case, sent)), masked=bool(self._places))
+        return replace((yield from self._case(case, sent)), masked=bool(self._numbered))
 
     def _case(self, case: Case, sent: list[dict[str, Any]]) -> Query[Case]:
         masked = replace(case, input=self.data(case.input), history=self.data(case.history), steps=[])

@@ -11,11 +11,12 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from rigray.journal.database import marks
 from rigray.journal.events import pack, unpack_arrival
-from rigray.journal.needs import OVER, Needs, Root, marks
+from rigray.journal.needs import OVER, Needs, Root
 from rigray.journal.reader import LAST_RUN_NOTE, JournalReader
 from rigray.journal.turns import Query
-from rigray.journal.writer import Journal
+from rigray.journal.writer import SET_NOTE, Journal
 from rigray.spec.retention import Pruned
 
 _STRETCH = 200
@@ -85,9 +86,7 @@ class Pruner:
 
     def _remove(self, journal: Journal, roots: list[Root]) -> None:
         with journal.transaction() as database:
-            last = str(journal.last_run_number()).encode()
-            sql = "INSERT INTO notes VALUES (?, ?) ON CONFLICT (name) DO UPDATE SET note = excluded.note"
-            database.execute(sql, [LAST_RUN_NOTE, last])
+            database.execute(SET_NOTE, [LAST_RUN_NOTE, str(journal.last_run_number()).encode()])
             for start in range(0, len(roots), _STRETCH):
                 ids = [root.id for root in roots[start : start + _STRETCH]]
                 for sql in _REMOVALS:
@@ -96,11 +95,11 @@ class Pruner:
     def _sweep(self) -> Query[None]:
         while self._owner and (numbers := [n for (n,) in self._query(f"SELECT run FROM pruned LIMIT {_STRETCH}")]):
             theirs = f"run IN ({marks(numbers)})"
-            records = self._some(f"SELECT position, length(records) FROM records WHERE {theirs}", numbers)
+            records = self._some(f"SELECT run, position, length(records) FROM records WHERE {theirs}", numbers)
             size = "(SELECT length(value) FROM blobs WHERE blobs.digest = blob_uses.digest)"
             uses = self._some(f"SELECT run, digest, {size} FROM blob_uses WHERE {theirs}", numbers)
             with self._owner.transaction() as database:
-                database.execute(f"DELETE FROM records WHERE position IN ({marks(records)})", [at for (at,) in records])
+                database.execute_many("DELETE FROM records WHERE run = ? AND position = ?", records)
                 database.execute_many("DELETE FROM blob_uses WHERE run = ? AND digest = ?", uses)
                 database.execute_many(
                     "DELETE FROM blobs WHERE digest = ? AND NOT EXISTS (SELECT 1 FROM blob_uses WHERE digest = ?)",

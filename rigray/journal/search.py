@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from rigray.errors import BadInput, suggest
+from rigray.journal.database import marks
 from rigray.journal.history import STATUSES, RunInfo, run_infos, runs_of_trace
 from rigray.journal.reader import JournalReader
 from rigray.journal.turns import Query
@@ -13,6 +14,7 @@ from rigray.journal.turns import Query
 STRETCH = 2000
 """How many entries of an index one query may look at."""
 _SHORTEST_BEGINNING = 6
+_IDS_A_QUERY = 900
 _NEWEST = 2**63 - 1
 
 
@@ -54,8 +56,7 @@ def search_runs(
         found |= matches
     numbers = sorted((number for number in found if number >= looked_down_to), reverse=True)
     further = numbers[limit - 1] if len(numbers) > limit else looked_down_to
-    where, parameters = _among("number", numbers[:limit])
-    runs = journal.runs(f"{where} ORDER BY number DESC", parameters, values=False)
+    runs = [run for number in numbers[:limit] for run in journal.runs("number = ?", [number], values=False)]
     return RunPage((yield from run_infos(journal, runs)), further or None)
 
 
@@ -65,14 +66,12 @@ def _ways(journal: JournalReader, text: str, status: str | None, root: str | Non
         return [("root = ?", [root], True)]
     if text:
         ways = [(f"{column} = ?", [text], False) for column in ("key", "session", "failed_node")]
-        return [*ways, (*_among("id", [*_beginning_with(journal, text), *runs_of_trace(journal, text, STRETCH)]), True)]
+        ids = [*_beginning_with(journal, text), *runs_of_trace(journal, text, STRETCH)]
+        parts = (ids[start : start + _IDS_A_QUERY] for start in range(0, len(ids), _IDS_A_QUERY))
+        return [*ways, *((f"id IN ({marks(part)})", part, True) for part in parts)]
     if status not in (None, "succeeded"):
         return [("status != 'succeeded' AND status = ?", [status], False)]
     return [("1 = 1", [], False)]
-
-
-def _among(column: str, values: list[Any]) -> tuple[str, list[Any]]:
-    return f"{column} IN ({', '.join('?' * len(values)) or 'NULL'})", values
 
 
 def _beginning_with(journal: JournalReader, text: str) -> list[str]:

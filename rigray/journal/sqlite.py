@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import os
 import sqlite3
 from collections.abc import Iterable, Iterator, Sequence
@@ -12,16 +13,33 @@ from typing import Any
 import filelock
 
 from rigray.errors import BadInput, NotFound, StoreError
-from rigray.journal.database import Rejected, Row
+from rigray.journal.database import Batch, Rejected, Row
 
 IN_MEMORY = ":memory:"
 _WRONG_PLACE = (sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_CANTOPEN)
+_MAX_WAITING = 200
+_TYPES = {
+    "serial": "INTEGER PRIMARY KEY AUTOINCREMENT",  # or the numbers of the newest rows would be given out again
+    "rowid": "INTEGER PRIMARY KEY",
+    "key": "UNIQUE",
+    "only_key": "WITHOUT ROWID",
+    "int": "INTEGER",
+    "real": "REAL",
+    "text": "TEXT",
+    "bytes": "BLOB",
+}
+_PRAGMAS = (
+    "synchronous=FULL",
+    "fullfsync=ON",  # on macOS, a plain fsync stops at the drive's cache
+    "journal_size_limit=67108864",  # the log grows for as long as another program reads, and is cut back afterwards
+    "secure_delete=ON",
+)
 
 
 class SqliteDatabase:
     def __init__(self, path: str, *, create: bool) -> None:
         self.name = path
-        self.types = {"serial": "INTEGER PRIMARY KEY", "int": "INTEGER", "real": "REAL", "bytes": "BLOB"}
+        self.types = _TYPES
         self._lock: filelock.BaseFileLock | None = None
         try:
             if path != IN_MEMORY and not os.path.exists(path):
@@ -29,11 +47,13 @@ class SqliteDatabase:
                     raise NotFound(f"there is no store at {path}")
                 Path(path).parent.mkdir(mode=0o700, parents=True, exist_ok=True)
                 Path(path).touch(mode=0o600)
-            self._connection = sqlite3.connect(path, isolation_level=None, timeout=10, check_same_thread=False)
+            file = "" if path == IN_MEMORY else path  # which overflows from its cache into a file with no name
+            self._connection = sqlite3.connect(file, isolation_level=None, timeout=10, check_same_thread=False)
         except (OSError, sqlite3.Error) as error:
             raise self._wrong_place(error) from None
         try:
-            self._connection.execute("PRAGMA schema_version")
+            for pragma in ("schema_version", *_PRAGMAS):  # none of which changes the file
+                self._connection.execute(f"PRAGMA {pragma}")
         except sqlite3.Error as error:
             self.close()
             raise (self._wrong_place if error.sqlite_errorcode in _WRONG_PLACE else self._error)(error) from None
@@ -67,8 +87,7 @@ class SqliteDatabase:
 
     def prepare(self) -> None:
         self.check_usable()
-        for pragma in ("journal_mode=WAL", "synchronous=FULL", "fullfsync=ON", "journal_size_limit=67108864"):
-            self.query(f"PRAGMA {pragma}")
+        self.query(f"PRAGMA journal_mode={'MEMORY' if self.name == IN_MEMORY else 'WAL'}")
 
     def has_table(self, table: str) -> bool:
         return bool(self.query("SELECT 1 FROM sqlite_master WHERE name = ?", [table]))
@@ -98,7 +117,34 @@ class SqliteDatabase:
             if self._connection.in_transaction:
                 self._connection.rollback()
 
+    async def watch(self) -> None:
+        pass
+
     def close(self) -> None:
         self._connection.close()
         if self._lock:
             self._lock.release()
+
+
+class TemporaryDatabase(SqliteDatabase):
+    """The store of a deployment that has none. Nobody else sees it, so writes can wait until something reads."""
+
+    def __init__(self) -> None:
+        super().__init__(IN_MEMORY, create=True)
+        self._waiting: list[Batch] = []
+
+    def write_later(self, batches: list[Batch]) -> None:
+        self._waiting += batches
+        if len(self._waiting) > _MAX_WAITING:
+            self._catch_up()
+
+    def query(self, sql: str, parameters: Sequence[Any] = ()) -> list[Row]:
+        if self._waiting:
+            self._catch_up()
+        return super().query(sql, parameters)
+
+    def _catch_up(self) -> None:
+        waiting, self._waiting = self._waiting, []
+        with self.transaction():
+            for sql, alike in itertools.groupby(waiting, key=lambda batch: batch[0]):
+                self.execute_many(sql, [row for _, rows in alike for row in rows])

@@ -15,8 +15,8 @@ from collections.abc import Mapping
 import numpy as np
 from numpy.typing import NDArray
 
-from rigray.journal.database import Database
-from rigray.memory.tables import BLOCK, select_among
+from rigray.journal.database import Database, select_among
+from rigray.memory.tables import BLOCK
 from rigray.memory.terms import query_terms
 
 _ENTRY = np.dtype([("offset", "<u2"), ("count", "<u2"), ("length", "<u2")])

@@ -15,6 +15,7 @@ from rigray.memory.sql_store import SqlStore
 from rigray.memory.store import Store, Vectors
 from rigray.spec.values import encode
 
+MAX_DIMENSION = 16_000
 _MAX_INDEXED_DIMENSION = 2000
 _MAX_INDEXED_RESULTS = 1000
 _CREATION_LOCK = 0x7269677261790001
@@ -48,9 +49,6 @@ class PgvectorStore(SqlStore):
                 database.query("SELECT pg_advisory_unlock(?)", [_CREATION_LOCK])
             if tables.check_format(database):
                 database.prepare()
-                # Statistics lag behind a bulk load, and every query here has an index to use.
-                database.execute("SET enable_seqscan = off")
-                database.execute("SET jit = off")
                 _find_extension(database)
                 return database
         except BaseException:
@@ -64,6 +62,11 @@ class PgvectorStore(SqlStore):
             database.execute("DROP TABLE vectors")
         if dimension is None:
             return
+        if dimension > MAX_DIMENSION:
+            raise BadInput(
+                f"these embeddings have {dimension:,} dimensions, and pgvector takes {MAX_DIMENSION:,}. "
+                "Use a smaller model, or a memory with type: sqlite."
+            )
         database.query("SELECT 1 FROM pg_advisory_xact_lock(?)", [_CREATION_LOCK])
         if not database.query("SELECT 1 FROM pg_available_extensions WHERE name = 'vector'"):
             raise StoreError(f"{database.name} lacks the pgvector extension, which embeddings need. Install it.")

@@ -9,10 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from rigray.journal.database import Database
+from rigray.journal.database import Database, marks, select_among
 from rigray.memory.keywords import Ids, KeywordScores, highest
 from rigray.memory.store import Filter, Passage, Vectors
-from rigray.memory.tables import marks, select_among
 from rigray.spec.values import decode, digest, encode
 
 Nearest = Callable[[int, Ids | None], tuple[Ids, Vectors]]
@@ -24,10 +23,10 @@ _CANDIDATES = 100
 
 def search(database: Database, query: str, nearest: Nearest | None, top_k: int, only: Filter) -> list[Passage]:
     keywords, allowed = KeywordScores(database, query), _Allowed(database, only)
-    ids = allowed.best(keywords.best, top_k)
+    ids = allowed.best(keywords.best, top_k, is_exact=True)
     scores = keywords.of(ids)
     if nearest is not None:
-        ids = np.union1d(ids, allowed.best(lambda limit, among: nearest(limit, among)[0], top_k))
+        ids = np.union1d(ids, allowed.best(lambda limit, among: nearest(limit, among)[0], top_k, is_exact=False))
         ids, cosines = nearest(len(ids), ids)
         scores = _MEANING_SHARE * np.clip(cosines, 0, 1) + (1 - _MEANING_SHARE) * keywords.of(ids)
     best = {int(ids[place]): round(float(scores[place]), 4) for place in highest(scores, top_k)}
@@ -56,7 +55,8 @@ class _Allowed:
         self._where, self._parameters = _condition(only)
         self._all: Ids | None = None
 
-    def best(self, rank: Callable[[int, Ids | None], Ids], top_k: int) -> Ids:
+    def best(self, rank: Callable[[int, Ids | None], Ids], top_k: int, *, is_exact: bool) -> Ids:
+        """An approximate index can come up with nothing, where all that is near has been deleted."""
         limit = max(_CANDIDATES, 2 * top_k)
         if self._all is None:
             ranked = rank(limit, None)
@@ -64,7 +64,8 @@ class _Allowed:
             document = f"SELECT 1 FROM documents d WHERE d.id = p.document AND {self._where}"
             sql = f"SELECT id FROM passages p WHERE ({document}) = 1 AND id IN"
             passing = select_among(self._database, sql, ranked.tolist(), self._parameters)
-            if len(ids := ranked[np.isin(ranked, [id for (id,) in passing])]) >= top_k or not len(ranked):
+            ids = ranked[np.isin(ranked, [id for (id,) in passing])]
+            if len(ids) >= top_k or (is_exact and len(ranked) < limit):
                 return ids
             spans = self._database.query(f"SELECT id, size FROM documents d WHERE {self._where}", self._parameters)
             firsts, sizes = np.array(sorted(spans), np.int64).reshape(-1, 2).T

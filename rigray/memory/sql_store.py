@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import abc
+import contextlib
 import functools
 import secrets
 import threading
@@ -12,12 +13,11 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any, ClassVar, TypeVar
 
 from rigray.errors import Conflict, NotFound, StoreError
-from rigray.journal.database import Database
+from rigray.journal.database import Database, select_among
 from rigray.memory import keywords, ranking, tables
 from rigray.memory.chunks import Chunk
 from rigray.memory.keywords import Ids
 from rigray.memory.store import Document, EmbeddingChanged, Entry, Filter, Passage, Vectors
-from rigray.memory.tables import select_among
 from rigray.memory.terms import passage_terms
 from rigray.spec.values import decode, digest, encode
 
@@ -56,6 +56,10 @@ class SqlStore(abc.ABC):
         """Say whether the open connection no longer leads to the memory."""
         return False
 
+    def writing(self) -> contextlib.AbstractContextManager[None]:
+        """Hold whatever a write needs besides its transaction."""
+        return contextlib.nullcontext()
+
     def close(self) -> None:
         with self._lock:
             self._disconnect()
@@ -91,7 +95,7 @@ class SqlStore(abc.ABC):
 
     def _write(self, action: Callable[[Database, int], _Result], *, create: bool = True) -> _Result | None:
         def write(database: Database) -> _Result:
-            with database.transaction():
+            with self.writing(), database.transaction():
                 database.execute("UPDATE rigray_memory SET clock = clock + 1")  # whose lock makes writers take turns
                 return action(database, database.query("SELECT clock FROM rigray_memory")[0][0])
 

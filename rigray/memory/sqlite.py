@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
-from collections.abc import Iterable
-from pathlib import Path
+from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 from urllib.parse import quote
 
@@ -20,13 +20,8 @@ from rigray.memory.sql_store import SqlStore
 from rigray.memory.store import Store, Vectors
 from rigray.memory.tables import BLOCK
 
-_PRAGMAS = (
-    "busy_timeout=120000",
-    "synchronous=FULL",
-    "fullfsync=ON",
-    "journal_size_limit=67108864",
-    "cache_size=-32768",
-)
+_PATIENCE_S = 120
+_PRAGMAS = (f"busy_timeout={_PATIENCE_S * 1000}", "cache_size=-32768")
 
 
 class _Block(NamedTuple):
@@ -63,7 +58,7 @@ class SqliteStore(SqlStore):
             raise self._unusable(error) from None
 
     def _unusable(self, error: OSError) -> StoreError:
-        return StoreError(f"the memory in {self._path} cannot be used: {error.strerror}")
+        return StoreError(f"the memory in {self._path} cannot be used: {error.strerror or error}")
 
     def is_stale(self) -> bool:
         return self._inode() != self._opened
@@ -91,14 +86,20 @@ class SqliteStore(SqlStore):
         return not is_empty
 
     def _create(self, database: Database) -> bool:
+        with self.writing():
+            if not self._holds_a_memory(database):
+                database.prepare()
+                tables.create(database)
+        return True
+
+    @contextlib.contextmanager
+    def writing(self) -> Iterator[None]:
+        """Before SQLite 3.51.3, a commit can be lost if it meets the checkpoint that follows another's commit."""
         try:
-            with filelock.FileLock(Path(f"{self._path}.lock"), mode=0o600):
-                if not self._holds_a_memory(database):
-                    database.prepare()
-                    tables.create(database)
+            with filelock.FileLock(f"{os.path.realpath(self._path)}.lock", _PATIENCE_S, mode=0o600):
+                yield
         except OSError as error:
             raise self._unusable(error) from None
-        return True
 
     def reset_vectors(self, database: Database, dimension: int | None) -> None:
         database.execute("DROP TABLE IF EXISTS vectors")

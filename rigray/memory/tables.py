@@ -2,34 +2,31 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
-
 from rigray.errors import StoreError
-from rigray.journal.database import Database, Row
+from rigray.journal.database import Database
 
 FORMAT = 1
 BLOCK = 4096
 """Passages are indexed in blocks of so many ids. Ids are never used twice."""
-_MAX_PARAMETERS = 900
 
 _TABLES = [
     # `next_id` numbers passages and documents, and `clock` orders writes.
     """CREATE TABLE rigray_memory (
-        format {int} NOT NULL, model TEXT, dimension {int}, next_id {int} NOT NULL, clock {int} NOT NULL)""",
+        format {int} PRIMARY KEY, model {text}, dimension {int}, next_id {int} NOT NULL, clock {int} NOT NULL)""",
     # A document's passages have the ids from its own onwards. `version` is empty if it has none.
     """CREATE TABLE documents (
-        id {int} PRIMARY KEY, source TEXT NOT NULL, version TEXT NOT NULL, pending {int} NOT NULL,
-        latest {int} NOT NULL, clock {int} NOT NULL, size {int} NOT NULL, digest TEXT NOT NULL, added {real} NOT NULL,
-        expires {real}, author TEXT NOT NULL, metadata {bytes} NOT NULL, UNIQUE (source, version, pending))""",
-    "CREATE TABLE labels (document {int} NOT NULL, label TEXT NOT NULL, PRIMARY KEY (document, label))",
+        id {int} PRIMARY KEY, source {text} NOT NULL, version {text} NOT NULL, pending {int} NOT NULL,
+        latest {int} NOT NULL, clock {int} NOT NULL, size {int} NOT NULL, digest {text} NOT NULL, added {real} NOT NULL,
+        expires {real}, author {text} NOT NULL, metadata {bytes} NOT NULL, UNIQUE (source, version, pending))""",
+    "CREATE TABLE labels (document {int} NOT NULL, label {text} NOT NULL, PRIMARY KEY (document, label)) {only_key}",
     "CREATE INDEX labels_by_label ON labels (label)",
-    "CREATE TABLE passages (id {int} PRIMARY KEY, document {int} NOT NULL, heading TEXT NOT NULL, text TEXT NOT NULL)",
+    """CREATE TABLE passages (
+        id {int} PRIMARY KEY, document {int} NOT NULL, heading {text} NOT NULL, text {text} NOT NULL)""",
     # `stamp` changes whenever a block's passages do.
     """CREATE TABLE blocks (
         block {int} PRIMARY KEY, passages {int} NOT NULL, terms {int} NOT NULL, stamp {int} NOT NULL)""",
     """CREATE TABLE postings (
-        term TEXT NOT NULL, block {int} NOT NULL, entries {bytes} NOT NULL, PRIMARY KEY (term, block))""",
+        term {text} NOT NULL, block {int} NOT NULL, entries {bytes} NOT NULL, PRIMARY KEY (term, block))""",
 ]
 
 
@@ -50,16 +47,3 @@ def create(database: Database) -> None:
         for statement in _TABLES:
             database.execute(statement.format(**database.types))
         database.execute("INSERT INTO rigray_memory VALUES (?, NULL, NULL, 1, 0)", [FORMAT])
-
-
-def marks(values: Sequence[Any]) -> str:
-    """Write the parameters of an `IN (…)` that is given these values. With none, nothing matches."""
-    return ", ".join("?" * len(values)) or "NULL"
-
-
-def select_among(database: Database, sql: str, values: Iterable[Any], before: Sequence[Any] = ()) -> Iterator[Row]:
-    """Run a query that ends with `IN` for any number of values."""
-    listed = list(values)
-    for start in range(0, len(listed), _MAX_PARAMETERS):
-        part = listed[start : start + _MAX_PARAMETERS]
-        yield from database.query(f"{sql} ({marks(part)})", [*before, *part])

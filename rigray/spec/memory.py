@@ -87,15 +87,24 @@ class RetrieverSpec(NodeSpec):
     runner = "rigray.nodes.retriever:build"
     template_keys = ("query", "filter")
     takes_value = False
+    only_reads = True
 
-    memory: Text
+    memory: Text | None = None
+    """With one memory, it can be left out."""
     query: Text = "{{ value }}"
     top_k: Annotated[Positive, Field(le=1000)] = 5
     min_score: Annotated[Number, Field(le=1)] = 0.0
     filter: FilterSpec = Field(default_factory=FilterSpec)
 
     def uses(self) -> dict[str, list[str] | None]:
-        return {"memory": [self.memory]}
+        return {"memory": None if self.memory is None else [self.memory]}
+
+    def check_uses(self, uses: dict[str, dict[str, Any]]) -> Iterator[tuple[str, str]]:
+        if self.memory is None and len(names := list(uses.get("memory", ()))) != 1:
+            remedy = (
+                f"Name one of them: {', '.join(names)}" if names else "Add one, as in memory: {notes: {type: sqlite}}"
+            )
+            yield "memory", f"has {'several memories' if names else 'no memory'} to search. {remedy}"
 
     def templates(self) -> Iterator[tuple[str, Any]]:
         yield "query", self.query

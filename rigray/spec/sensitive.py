@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import re
 from collections.abc import Collection, Iterator
 from typing import Any
 from urllib.parse import quote
@@ -16,6 +15,8 @@ from rigray.spec.values import Value, decode, encode
 
 _SHORT = 6
 """A value shorter than this is masked only where it stands as a word of its own."""
+_FEW = 100
+"""Up to so many values are each looked for. With more, it is quicker to look each place in a text up."""
 
 
 class Masker:
@@ -23,10 +24,30 @@ class Masker:
 
     def __init__(self) -> None:
         self._texts: set[str] = set()
-        self._pattern: re.Pattern[str] | None = None
+        self._lengths: dict[str, tuple[int, ...]] = {}
+        """The lengths of the values that begin with each few characters."""
+        self._beginnings: set[int] = set()
 
     def __bool__(self) -> bool:
         return bool(self._texts)
+
+    def __contains__(self, text: str) -> bool:
+        return text in self._texts
+
+    def size(self) -> int:
+        """Count the characters that it holds."""
+        return sum(map(len, self._texts))
+
+    def add(self, other: Masker) -> None:
+        """Mask the other's values too."""
+        self._remember(other._texts)
+
+    def _remember(self, texts: set[str]) -> None:
+        for text in texts - self._texts:
+            self._texts.add(text)
+            self._beginnings.add(len(beginning := text[:_SHORT]))
+            if len(text) not in (lengths := self._lengths.get(beginning, ())):
+                self._lengths[beginning] = (*lengths, len(text))
 
     def learn(self, fields: Collection[str], data: Any) -> None:
         """Remember what `data` holds in fields of these names, at any depth."""
@@ -34,8 +55,7 @@ class Masker:
             if text in self._texts:
                 continue
             escaped = (json.dumps(text)[1:-1], json.dumps(text, ensure_ascii=False)[1:-1], repr(text)[1:-1])
-            self._texts.update((text, quote(text, safe=""), *escaped))
-            self._pattern = None
+            self._remember({text, quote(text, safe=""), *escaped})
 
     def learn_encoded(self, fields: Collection[str], value: Value) -> None:
         """Like `learn`, but a value that names none of the fields is not decoded."""
@@ -50,21 +70,40 @@ class Masker:
     def excerpt(self, text: str) -> str:
         """Mask text that may have been cut in the middle of a value."""
         text = self.text(text)
-        ends = [size for one in self._texts for size in range(_SHORT, len(one)) if text.endswith(one[:size])]
-        return text[: -max(ends)] + MASK if ends else text
+        for at in range(len(text) - _SHORT + 1):
+            if text[at : at + _SHORT] in self._lengths and any(one.startswith(text[at:]) for one in self._texts):
+                return text[:at] + MASK
+        return text
 
     def text(self, text: str) -> str:
-        """Mask text, in which a value may be quoted as JSON, as Python or in a URL."""
-        if not self._texts:
-            return text
-        if self._pattern is None:
-            self._pattern = re.compile(
-                "|".join(
-                    rf"(?<![A-Za-z0-9]){re.escape(one)}(?![A-Za-z0-9])" if len(one) < _SHORT else re.escape(one)
-                    for one in sorted(self._texts, key=len, reverse=True)
-                )
-            )
-        return self._pattern.sub(MASK, text)
+        """Mask text, in which a value may be quoted as JSON, as Python or in a URL. Overlapping values go as one."""
+        parts, done = [], 0
+        for start, end in sorted(self._places(text), key=lambda place: (place[0], -place[1])) if self._texts else ():
+            if end - start < _SHORT and (_is_wordy(text[start - 1 : start]) or _is_wordy(text[end : end + 1])):
+                continue
+            if start >= done:
+                parts += [text[done:start], self.stand_in(text[start:end])]
+            done = max(done, end)
+        return "".join([*parts, text[done:]])
+
+    def stand_in(self, value: str) -> str:
+        """Return what is shown in place of a value."""
+        return MASK
+
+    def _places(self, text: str) -> Iterator[tuple[int, int]]:
+        """The sets are copied, since a node's thread may print while its step learns."""
+        if len(self._texts) <= _FEW:
+            for one in tuple(self._texts):
+                at = text.find(one)
+                while at >= 0:
+                    yield at, at + len(one)
+                    at = text.find(one, at + len(one))
+            return
+        lengths = self._lengths
+        for size in tuple(self._beginnings):
+            for at in [at for at in range(len(text) - size + 1) if text[at : at + size] in lengths]:
+                ends = (at + length for length in lengths[text[at : at + size]])
+                yield from ((at, end) for end in ends if end <= len(text) and text[at:end] in self._texts)
 
     def data(self, data: Any) -> Any:
         """Mask JSON data."""
@@ -75,6 +114,10 @@ class Masker:
         if isinstance(data, str):
             return self.text(data)
         return MASK if type(data) in (int, float) and str(data) in self._texts else data
+
+
+def _is_wordy(character: str) -> bool:
+    return character.isascii() and character.isalnum()
 
 
 def _values(data: Any, fields: Collection[str], *, inside: bool) -> Iterator[str]:

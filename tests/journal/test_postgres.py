@@ -1,7 +1,11 @@
 """What is particular to a journal in PostgreSQL."""
 
+import asyncio
 import contextlib
+import os
+import shutil
 import socket
+import subprocess
 import threading
 
 import psycopg
@@ -9,9 +13,11 @@ import pytest
 
 import rigray
 from rigray.errors import StoreError
+from rigray.journal.database import open_database
 from rigray.journal.reader import JournalReader
-from tests.postgres_server import PASSWORD, postgres, running_postgres  # noqa: F401
-from tests.support import cli, wait_until
+from rigray.journal.writer import Journal
+from tests.postgres_server import PASSWORD, free_port, running_postgres
+from tests.support import cli, need_service, wait_until
 
 
 def echo(value):
@@ -43,9 +49,6 @@ def test_tables_of_the_same_names_in_the_public_schema_are_left_alone(postgres, 
 
 
 def test_commits_are_synchronous_even_where_the_database_says_otherwise(postgres):
-    from rigray.journal.database import open_database
-    from rigray.journal.writer import Journal
-
     url = postgres.new_database() + "?options=-csynchronous_commit%3Doff"
     with contextlib.closing(Journal(open_database(url, "shop", create=True), "shop")) as journal:
         assert journal.database.query("SELECT current_setting('synchronous_commit')") == [("on",)]
@@ -90,8 +93,6 @@ def test_an_idle_owner_that_loses_its_connection_takes_its_lock_again(postgres, 
 
 
 def test_a_server_that_goes_silent_is_given_up_on(postgres, monkeypatch):
-    from rigray.journal.database import open_database
-
     monkeypatch.setenv("RIGRAY_POSTGRES_TIMEOUT", "1s")
     database = open_database(postgres.new_database(), "shop", create=True)
     with pytest.raises(StoreError, match="cannot be used"):
@@ -121,3 +122,55 @@ def test_the_password_is_in_no_status_or_error(postgres, local):
     assert done.returncode == 1
     assert "Traceback" not in done.stderr
     assert PASSWORD not in done.stderr
+
+
+def test_an_owner_commits_where_the_database_publishes_its_changes(postgres, local):
+    url = postgres.new_database()
+    with psycopg.connect(url, autocommit=True) as admin:
+        admin.execute("CREATE PUBLICATION everything FOR ALL TABLES")
+    app = local(chain(), store=url)
+    assert app.run("x" * 1000) == "x" * 1000
+    assert app.prune("0.000001s").runs == 1
+
+
+def test_an_idle_owner_asks_nothing_and_is_not_timed_out(postgres):
+    url = postgres.new_database() + "?options=-cidle_session_timeout%3D1h"
+
+    async def idle(database):
+        watching = asyncio.create_task(database.watch())
+        await asyncio.sleep(0)
+        assert database.query("SELECT current_setting('idle_session_timeout')") == [("0",)]
+        with psycopg.connect(url, autocommit=True) as admin:
+            for _ in range(20):
+                await asyncio.sleep(0)
+            theirs = "FROM pg_stat_activity WHERE datname = current_database() AND application_name = 'rigray'"
+            assert "idle_session_timeout" in admin.execute(f"SELECT query {theirs}").fetchone()[0]
+            admin.execute(f"SELECT pg_terminate_backend(pid) {theirs}")
+        await asyncio.wait_for(watching, 60)
+
+    with (
+        contextlib.closing(Journal(open_database(url, "shop", create=True), "shop")) as journal,
+        pytest.raises(StoreError, match="cannot be used"),
+    ):
+        asyncio.run(idle(journal.database))
+
+
+def test_a_pooler_is_refused_in_transaction_mode_and_works_in_session_mode(postgres, local, tmp_path):
+    program = shutil.which("pgbouncer", path=f"{os.environ['PATH']}:/usr/sbin")
+    need_service(program, "PgBouncer")
+    port, name = free_port(), postgres.new_database().rpartition("/")[2]
+    server = f"host=127.0.0.1 port={postgres.port} dbname={name} user=rigray password={PASSWORD}"
+    (tmp_path / "pooler.ini").write_text(
+        f"[databases]\nshared = {server} pool_mode=transaction\nown = {server} pool_mode=session\n"
+        f"[pgbouncer]\nlisten_addr = 127.0.0.1\nlisten_port = {port}\nunix_socket_dir =\nauth_type = any\n"
+    )
+    user = ["-u", "nobody"] if os.geteuid() == 0 else []
+    with subprocess.Popen([program, *user, "pooler.ini"], stderr=subprocess.PIPE, text=True) as pooler:
+        try:
+            assert any("process up" in line for line in pooler.stderr)
+            with pytest.raises(rigray.BadInput, match="pooler in transaction mode"):
+                local(chain(), store=f"postgresql://rigray@127.0.0.1:{port}/shared")
+            with local(chain(), store=f"postgresql://rigray@127.0.0.1:{port}/own") as app:
+                assert app.run(1) == 1
+        finally:
+            pooler.kill()

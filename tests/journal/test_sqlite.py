@@ -1,6 +1,7 @@
 """What is particular to a journal in SQLite."""
 
 import contextlib
+import secrets
 import stat
 from pathlib import Path
 
@@ -60,3 +61,37 @@ def test_another_programs_database_is_refused_and_kept(local):
     with pytest.raises(rigray.BadInput, match="holds another program's tables"):
         local(chain(), store="theirs.db")
     assert Path("theirs.db").read_bytes() == before
+
+
+def test_the_log_is_cut_back_once_a_long_reader_has_gone():
+    def write(megabytes):
+        with journal.transaction() as database:
+            database.execute("INSERT INTO records (run, records) VALUES (1, zeroblob(?))", [megabytes * 2**20])
+        return Path("shop.db-wal").stat().st_size / 2**20
+
+    with contextlib.closing(Journal(open_database("shop.db", create=True), "shop")) as journal:
+        assert journal.database.query("PRAGMA journal_size_limit") == [(64 * 2**20,)]
+        journal.database.query("PRAGMA journal_size_limit=1048576")
+        with contextlib.closing(open_database("shop.db")) as reader:
+            reader.execute("BEGIN")
+            reader.query("SELECT * FROM records")
+            assert [write(5), write(5)][-1] > 10
+        assert [write(0), write(0)][-1] <= 1
+
+
+def test_what_is_pruned_is_erased_from_the_file(local):
+    app = local(chain(), store="shop.db")
+    word = secrets.token_hex(8)
+    app.map([word, word * 2000])
+    assert app.prune("0.000001s").runs == 2
+    app.shutdown()
+    assert not [file for file in Path().glob("shop.db*") if word.encode() in file.read_bytes()]
+
+
+def test_without_a_store_runs_can_be_read_at_once_and_leave_no_file(local):
+    app = local(chain(), store=None)
+    for n in range(3):
+        assert app.run(n, idempotency_key=str(n)) == app.run(n, idempotency_key=str(n)) == n
+    assert app.map(range(300), window=1) == list(range(300))
+    assert [run.status for run in app.runs(limit=1000)] == ["succeeded"] * 303
+    assert not list(Path().rglob("*.db*"))

@@ -13,7 +13,7 @@ from rigray.journal import schema
 from rigray.journal.database import open_database
 from rigray.journal.reader import JournalReader
 from rigray.journal.writer import Journal, Superseded
-from tests.postgres_server import PASSWORD, postgres, store  # noqa: F401
+from tests.postgres_server import PASSWORD
 from tests.support import cli, wait_until
 
 
@@ -204,7 +204,7 @@ def test_keys_of_any_text_are_kept_apart(store, local):
     ids = [app.submit(n, idempotency_key=key, session=key).id for n, key in enumerate(keys)]
     app.shutdown()
     app = local(echoing(), store=store)
-    assert [app.submit("again", idempotency_key=key).id for key in keys] == ids
+    assert [app.submit(n, idempotency_key=key, session=key).id for n, key in enumerate(keys)] == ids
     assert [run.idempotency_key for run in app.runs()] == keys[::-1]
 
 
@@ -237,3 +237,34 @@ def test_after_a_commit_error_nothing_is_dispatched_until_the_store_works(store,
     assert run.result(timeout=60) == 2
     assert app.run(2, timeout=60) == 4
     assert tally.marks() == ["first 1", "second 1", "first 2", "second 2"]
+
+
+def test_a_superseded_owner_does_not_commit_a_lone_step(store, local, tally, caplog):
+    async def wait(value):
+        tally.add("waits")
+        await tally.gate()
+
+    local(rigray.TopologyGraph.chain("shop", wait, echo), store=store).submit(1)
+    tally.wait_for("waits")
+    with beside(store) as other:
+        other.execute("UPDATE deployment SET epoch = epoch + 1")
+        before = other.query("SELECT count(*) FROM records")
+        tally.open()
+        wait_until(lambda: "has been taken over" in caplog.text)
+        assert other.query("SELECT count(*) FROM records") == before
+
+
+def test_rows_of_any_number_and_size_are_all_written_in_order(store):
+    with own(store) as journal:
+        for run, (count, size) in enumerate([(0, 1), (1, 1), (7, 1), (8, 1), (64 + 8 + 1, 1), (131, 1), (9, 200_000)]):
+            rows = [(run, bytes([n]) * size) for n in range(count)]
+            with journal.transaction() as database:
+                database.execute_many("INSERT INTO records (run, records) VALUES (?, ?)", iter(rows))
+            assert database.query("SELECT run, records FROM records WHERE run = ? ORDER BY position", [run]) == rows
+
+
+def test_a_middling_value_is_stored_once_for_each_run(store, local):
+    app = local(echoing(), store=store)
+    assert app.map(["x" * 1000] * 2) == ["x" * 1000] * 2
+    with beside(store) as database:
+        assert database.query("SELECT count(*) FROM blobs") == [(2,)]

@@ -8,6 +8,7 @@ import pytest
 import rigray
 from rigray.journal.database import open_database
 from rigray.testing import Say, ScriptedServer
+from tests.support import wait_until
 
 
 @pytest.mark.parametrize("included", [False, True], ids=["a run", "a child run"])
@@ -49,3 +50,21 @@ def test_a_submission_that_cannot_be_stored_is_refused_alone(store, local):
     assert (one, type(refused), other) == ("one", rigray.BadInput, "other")
     assert "the run was not accepted" in str(refused)
     assert len(app.runs()) == 3
+
+
+def test_a_row_that_is_refused_again_stops_the_scheduler_and_loses_nothing(store, local, caplog):
+    graph = rigray.TopologyGraph("shop").add_node("say", type="template", template="{{ input }}")
+    app = local(graph, store=store)
+    run = app.submit("kept")
+    run.result(60)
+    with contextlib.closing(open_database(store, "shop")) as other:
+        other.execute("CREATE UNIQUE INDEX one_edit ON audit (kind)")
+        with contextlib.suppress(rigray.RigrayError):
+            app.swap("say", patch={"template": "{{ input }}!"})
+        wait_until(lambda: 'the scheduler stops: the data of "edit" cannot be stored' in caplog.text)
+        assert caplog.text.count("reloads after an error") == 1
+        other.execute("DROP INDEX one_edit")
+    app.shutdown()
+    app = local(graph, store=store)
+    assert (app.get_run(run.id).result(), app.run("new")) == ("kept", "new!")
+    assert len(app.audit(kind="edit")) == 2

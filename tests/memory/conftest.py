@@ -7,7 +7,6 @@ import pytest
 
 import rigray
 from rigray.testing import ScriptedServer
-from tests.postgres_server import postgres  # noqa: F401
 
 
 @pytest.fixture

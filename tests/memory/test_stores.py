@@ -9,12 +9,15 @@ from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import filelock
+import numpy as np
 import pytest
 
 import rigray
 from rigray.journal.database import open_database
-from rigray.memory import tables
-from rigray.memory.store import EmbeddingChanged
+from rigray.memory import pgvector, sqlite, tables
+from rigray.memory.chunks import Chunk
+from rigray.memory.store import Document, EmbeddingChanged, Filter
 from rigray.testing import Fault
 from tests.models.real import embedding_model
 
@@ -293,3 +296,49 @@ class TestSqliteFile:
         with pytest.raises(rigray.BadInput, match=message):
             use(memory)
         assert len(memory.documents()) == 3
+
+
+def embedded(source, vectors):
+    vectors = np.array(vectors, np.float32)
+    vectors /= np.linalg.norm(vectors, axis=1, keepdims=True)
+    return Document(source, [Chunk("", source)] * len(vectors), vectors=vectors)
+
+
+def test_far_passages_are_found_after_all_the_near_ones_are_removed(database):
+    near = embedded("near", [[1, n / 1000, n % 7 / 1000] for n in range(300)])
+    with contextlib.closing(pgvector.open_store("removed", {"url": database, "collection": None})) as store:
+        store.put([embedded("far", [[0, 1, 0]]), near], "small")
+        store.remove([entry["id"] for entry in store.entries() if entry["source"] == "near"])
+        assert sources(store.search("other", near.vectors[0], "small", 5, Filter())) == ["far"]
+
+
+def test_embeddings_too_wide_for_pgvector_are_refused(database):
+    with contextlib.closing(pgvector.open_store("wide", {"url": database, "collection": None})) as store:
+        with pytest.raises(rigray.BadInput, match="16,001 dimensions"):
+            store.put([embedded("a", [[1] * (pgvector.MAX_DIMENSION + 1)])], "huge")
+        store.put([embedded("a", [[1] * pgvector.MAX_DIMENSION])], "large")
+        assert len(store.entries()) == 1
+
+
+def test_writers_of_a_sqlite_memory_exclude_each_other_beyond_their_transactions():
+    class Watched(sqlite.SqliteStore):
+        def add_vectors(self, database, rows):
+            filelock.FileLock("notes.sqlite.lock", timeout=0).acquire()
+
+    with contextlib.closing(Watched("notes", "notes.sqlite")) as store:
+        with pytest.raises(rigray.RigrayError, match="could not be acquired"):
+            store.put([embedded("a", [[1, 0]])], "small")
+        assert store.is_empty()
+
+
+def test_a_retriever_need_not_name_the_only_memory(local):
+    def graph(*names):
+        memories = {name: {"type": "sqlite"} for name in names}
+        return rigray.TopologyGraph("desk", memory=memories).add_node("search", type="retriever")
+
+    with rigray.open_memory(graph("notes")) as memory:
+        fill(memory)
+    assert sources(local(graph("notes")).run("refund")) == ["refunds"]
+    for names, problem in [((), "has no memory"), (("a", "b"), "Name one of them: a, b")]:
+        with pytest.raises(rigray.InvalidTopology, match=problem):
+            local(graph(*names))

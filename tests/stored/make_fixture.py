@@ -15,16 +15,21 @@ from pathlib import Path
 from unittest import mock
 
 import msgspec
+import numpy as np
 
 import rigray
 from rigray.client.memory import open_memory
 from rigray.journal.schema import FORMAT
+from rigray.memory.chunks import Chunk
+from rigray.memory.sqlite import SqliteStore
+from rigray.memory.store import Document
 from tests.events.served import Receiver, post
+from tests.stored import layout
 from tests.support import ROOT, wait_until
 
 SINK = "SINK_URL"
 """Stands for the sink's address in the stored revisions."""
-JOURNAL, MEMORY = ".rigray/shop.db", ".rigray/memory/handbook.sqlite"
+JOURNAL, MEMORY, EMBEDDED = ".rigray/shop.db", ".rigray/memory/handbook.sqlite", "embedded.sqlite"
 
 NODES = """
 import asyncio
@@ -41,13 +46,22 @@ def take(order: dict, ctx: rigray.Context) -> dict:
     return order
 
 
+def charge(amount):
+    with open("taken", "a") as file:
+        file.write("charge\\n")
+    return amount
+
+
 async def work(order: dict, history: list, ctx: rigray.Context):
     if order["do"] == "fail" and not os.path.exists("mended"):
         raise ValueError("out of stock")
     while order["do"] == "wait" and not os.path.exists("mended"):
         await asyncio.sleep(0.01)
     if order["do"] == "ask":
+        await ctx.once(charge, {"euros": 1.5, "for": "blåbær"})
         return await ctx.ask("Ship it?")
+    if order["do"] == "check":
+        return await ctx.call("checks", ["a", "b"])
     if order["do"] == "recall":
         return [turn["output"] for turn in history]
     if order["do"] == "search":
@@ -72,23 +86,47 @@ nodes:
     call: "shop_nodes:work"
     input: { order: "{{ value }}", history: "{{ history }}" }
   - { id: pack, call: "shop_nodes:pack" }
-edges: [{ from: take, to: work }, { from: work, to: pack }]
+  - { id: checks, type: topology, file: checks.yaml }
+edges: [{ from: take, to: work }, { from: work, to: pack }, { from: work, calls: [checks] }]
 events:
   sources: [{ type: webhook, path: /hook }]
   sinks: [{ name: out, type: webhook, url: SINK_URL }]
   retry: { max_attempts: 1 }
 """
 
+CHECKS = """
+id: checks
+nodes:
+  - { id: label, type: template, for_each: true, template: "{{ item }}!" }
+  - { id: sign, type: human, prompt: "Sign {{ value }}?" }
+edges: [{ from: label, to: sign }]
+"""
+
+
+def fill_embedded():
+    """Leave a memory with embeddings, an old version, metadata and a document that waits for review."""
+    with contextlib.closing(SqliteStore("embedded", EMBEDDED)) as store:
+        for text, vector, more in [
+            ("north", [1, 0], {"version": "1"}),
+            ("south", [-1, 0], {"version": "2", "metadata": {"team": 7}}),
+            ("east", [0, 1], {"pending": True}),
+        ]:
+            store.put([Document("map", [Chunk("", text)], vectors=np.array([vector], np.float32), **more)], "small")
+
 
 def fill(receiver):
     """Leave a store in this folder, and return the ids of what it holds."""
     Path("shop_nodes.py").write_text(NODES)
     Path("shop.yaml").write_text(TOPOLOGY.replace(SINK, receiver.url))
+    Path("checks.yaml").write_text(CHECKS)
+    fill_embedded()
     with open_memory("shop.yaml") as memory:
         memory.add("A refund takes five days.", source="refunds")
     app = rigray.deploy("shop.yaml", host="local")
     runs = {
         "large": app.submit({"do": "echo", "text": "blåbær " * 100}, idempotency_key="order-1"),
+        "huge": app.submit({"do": "echo", "text": "blåbær " * 2000}),
+        "nested": app.submit({"do": "check"}),
         "turn": app.submit({"do": "echo", "text": "I am Ada"}, session="ada"),
         "emitted": app.submit({"do": "emit"}),
         "failed": app.submit({"do": "fail"}),
@@ -96,11 +134,12 @@ def fill(receiver):
         "queued": app.submit({"do": "recall"}, session="bo"),
         "running": app.submit({"do": "wait"}),
     }
-    for name in ("large", "turn", "emitted"):
+    for name in ("large", "huge", "turn", "emitted"):
         runs[name].result()
     runs["fork"] = runs["turn"].fork("pack")
     event = post(app.serve(port=0).url + "/hook", {"do": "fail"}, {"Idempotency-Key": "event-1"})[1]["id"]
-    wait_until(lambda: app.dead_letters() and app.pending() and receiver.posts and len(runs["running"].steps()) == 2)
+    wait_until(lambda: app.dead_letters() and receiver.posts and len(runs["running"].steps()) == 2)
+    wait_until(lambda: runs["parked"].status == runs["nested"].status == "parked")
     canary = app.canary("pack", "shop_nodes:pack_anew", steps=[0.5])
     for number in range(8):
         app.run({"do": "echo"}, routing_key=str(number))
@@ -152,6 +191,9 @@ def main():
         target.mkdir(exist_ok=True)
         (target / "journal.sql.gz").write_bytes(dump(JOURNAL, places | {receiver.url: SINK}))
         (target / "memory.sql.gz").write_bytes(dump(MEMORY, places))
+        (target / "embedded.sql.gz").write_bytes(dump(EMBEDDED, places))
+        described = {"structs": layout.structs(), "code": layout.code_names()}
+        (target / "layout.json").write_text(json.dumps(described, indent=1) + "\n")
         (target / "ids.json").write_text(json.dumps(ids, indent=2) + "\n")
 
 

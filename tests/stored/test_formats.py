@@ -3,21 +3,28 @@
 import contextlib
 import gzip
 import json
+import pkgutil
 import re
 import sqlite3
 import subprocess
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import rigray
 from rigray.client.memory import open_memory
 from rigray.journal import schema
+from rigray.journal.database import open_database
 from rigray.journal.reader import JournalReader
+from rigray.memory import tables
+from rigray.memory.sqlite import SqliteStore
+from rigray.memory.store import Filter
 from rigray.spec.revision import Package
 from tests.events.served import post
 from tests.postgres_server import programs
-from tests.stored.make_fixture import JOURNAL, MEMORY, SINK
+from tests.stored import layout
+from tests.stored.make_fixture import EMBEDDED, JOURNAL, MEMORY, SINK
 from tests.support import cli, wait_until
 
 
@@ -26,7 +33,7 @@ def ids(request, receiver):
     """Unpacks a format's fixture into the working folder, and gives the ids of what it holds."""
     folder = Path(__file__).parent / f"format{request.param}"
     Path(MEMORY).parent.mkdir(parents=True)
-    for path, name in ((MEMORY, "memory"), (JOURNAL, "journal")):
+    for path, name in ((MEMORY, "memory"), (EMBEDDED, "embedded"), (JOURNAL, "journal")):
         with contextlib.closing(sqlite3.connect(path)) as database:
             database.executescript(gzip.decompress((folder / f"{name}.sql.gz").read_bytes()).decode())
     with contextlib.closing(sqlite3.connect(JOURNAL, isolation_level=None)) as database:
@@ -49,7 +56,7 @@ def test_a_fixture_holds_no_path_and_no_pickle(ids):
 
 def test_an_old_store_is_read_without_being_deployed(ids):
     statuses = {run["id"]: run["status"] for run in json.loads(cli("runs", "--json", "--limit", 99).stdout)}
-    assert len(statuses) == 17
+    assert len(statuses) == 19
     for status in ("failed", "parked", "queued", "running"):
         assert statuses[ids[status]] == status
 
@@ -58,7 +65,8 @@ def test_an_old_store_is_opened_whole_and_resumed(ids, local, receiver):
     app = local(deployed())
     for run in app.runs(limit=99):
         assert app.get_run(run.id).detail().input["do"]
-    assert app.run(None, idempotency_key="order-1") == "blåbær " * 100
+    assert app.run({"do": "echo", "text": "blåbær " * 100}, idempotency_key="order-1") == "blåbær " * 100
+    assert app.get_run(ids["huge"]).result() == "blåbær " * 2000
     assert app.get_run(ids["fork"]).result() == "I am Ada"
     with pytest.raises(rigray.RunFailed, match="out of stock"):
         app.get_run(ids["failed"]).result()
@@ -70,6 +78,10 @@ def test_an_old_store_is_opened_whole_and_resumed(ids, local, receiver):
 
     Path("mended").touch()
     assert app.get_run(ids["running"]).result(60) == "wait"
+    [inner] = app.pending(ids["nested"])
+    assert inner.prompt == 'Sign ["a!", "b!"]?'
+    app.answer(inner.id, "signed")
+    assert app.get_run(ids["nested"]).result(60) == "signed"
     [question] = app.pending()
     app.answer(question.id, "yes")
     assert app.get_run(ids["parked"]).result(60) == "yes"
@@ -77,7 +89,7 @@ def test_an_old_store_is_opened_whole_and_resumed(ids, local, receiver):
     assert app.get_run(app.redrive(letter.id)).id == ids["event"]
     wait_until(lambda: app.event(ids["event"]).status == "confirmed")
     assert app.get_run(ids["queued"]).result(60) == ["yes"]
-    assert Path("taken").read_text() == "recall\n"  # no finished step ran again
+    assert Path("taken").read_text() == "recall\n"  # no finished step ran again, and nothing was charged again
 
     assert post(app.serve(port=0).url + "/hook", {}, {"Idempotency-Key": "event-1"})[1]["status"] == "duplicate"
     assert app.run({"do": "recall"}, session="ada") == ["I am Ada"]
@@ -86,6 +98,40 @@ def test_an_old_store_is_opened_whole_and_resumed(ids, local, receiver):
         app.run({"do": "echo"}, routing_key=str(number))
     assert app.rollout("pack").report().candidate.steps > ids["steps"][1] > 0
     assert app.prune("36500d").runs == 0
+
+
+def test_an_old_memory_is_searched_by_embedding_and_reviewed(ids):
+    def found(vector, **only):
+        return [p["text"] for p in store.search("?", np.array(vector, np.float32), "small", 1, Filter(**only))]
+
+    with contextlib.closing(SqliteStore("embedded", EMBEDDED)) as store:
+        assert found([0, 1]) == found([1, 0], metadata={"team": 7}) == ["south"]
+        assert found([1, 0], versions=["1", "2"]) == ["north"]
+        store.review([entry["id"] for entry in store.entries(pending=True)], approve=True)
+        assert found([0, 1]) == ["east"]
+
+
+@pytest.mark.parametrize("format", range(1, schema.FORMAT + 1))
+def test_stored_fields_keep_their_places_and_named_code_its_name(format):
+    then, now = json.loads((Path(__file__).parent / f"format{format}/layout.json").read_text()), layout.structs()
+    for name, old in then["structs"].items():
+        assert (name, now[name]["tag"]) == (name, old["tag"])
+        assert now[name]["fields"][: len(old["fields"])] == old["fields"], f"add the new fields of {name} at its end"
+        assert set(now[name]["required"]) <= set(old["required"]), f"give the new fields of {name} a default"
+    assert all(map(pkgutil.resolve_name, then["code"]))
+
+
+@pytest.mark.parametrize("ids", [schema.FORMAT], indirect=True)
+def test_the_tables_do_not_change_without_a_new_format(ids):
+    def described(database):
+        with contextlib.closing(database):
+            rows = database.query("SELECT name, sql FROM sqlite_master WHERE sql IS NOT NULL")
+        return {name: sql.split() for name, sql in rows}
+
+    schema.create(journal := open_database("journal.db", create=True), "shop")
+    tables.create(memory := open_database("memory.db", create=True))
+    assert described(journal) == described(open_database(JOURNAL))
+    assert described(memory) == described(open_database(MEMORY))
 
 
 def asking():

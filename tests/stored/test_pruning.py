@@ -210,7 +210,7 @@ def test_no_number_or_position_is_used_twice(local, store):
     for _ in range(2):
         app = local(finding(), store=store)
         app.run("find")
-        columns = ("number FROM runs", "position FROM records", "position FROM audit WHERE run IS NOT NULL")
+        columns = ("number FROM runs", "position FROM audit WHERE run IS NOT NULL")
         seen.append([[n for (n,) in query(store, f"SELECT {column}")] for column in columns])
         assert app.prune(NOW).runs == 1
         app.shutdown()
