@@ -78,9 +78,11 @@ def _first_difference(before: Case, after: Case) -> StepDifference | None:
         recorded[step.step, step.node].append(step)
     for step in _completed(after):
         earlier = recorded[step.step, step.node]
-        candidates = [each for each in earlier if same_data(each.input, step.input)] or earlier
-        if (alike := next((each for each in candidates if _is_alike(each, step)), None)) is None:
-            return StepDifference(step.step, _outcome(candidates[0]) if candidates else None, _outcome(step))
+        alike = next((each for each in earlier if same_data(each.input, step.input) and _is_alike(each, step)), None)
+        if alike is None:
+            candidates = [each for each in earlier if same_data(each.input, step.input)] or earlier
+            if (alike := next((each for each in candidates if _is_alike(each, step)), None)) is None:
+                return StepDifference(step.step, _outcome(candidates[0]) if candidates else None, _outcome(step))
         earlier.remove(alike)
     gone = next((step for steps in recorded.values() for step in steps), None)
     return StepDifference(gone.step, _outcome(gone), None) if gone else None

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from rigray.errors import CallFailed, Diverged, Failure, StepError
 from rigray.journal.cases import STOOD_IN, step_place
-from rigray.nodes.context import CallNotes, Context, _argument
+from rigray.nodes.context import CallNotes, Context, encode_argument
 from rigray.replaying.report import Effect
 from rigray.replaying.script import Script
 from rigray.spec.cases import MEMORY, CaseCall, CaseStep, call_key
@@ -50,6 +50,11 @@ class ReplayContext(Context):
         self.script = stage.scripts[self.root_run_id]
         self.version = stage.versions[self.setup.version.id]
         self.place = step_place(self.step)
+
+    def sent(self, value: Value) -> dict[str, Any]:
+        """Return all that the step was sent: its `value`, and whatever else its templates read."""
+        sent = {name: decode(part) for name, part in (self._work.scope or {}).items()}
+        return sent | ({"value": decode(value)} if "value" in self.version.reads else {})
 
     def refuse(self, kind: str, target: str, given: Any) -> NoReturn:
         """End the run, which has asked for something that only the real world could answer."""
@@ -103,7 +108,7 @@ class ReplayContext(Context):
         has_effect = once or (kind == MEMORY and _is_writing.get()) or settings.get("effect", "none") != "none"
         # A call that its contract refuses asks for no permit, and its `perform` only raises the reason.
         is_refused_anyway = kind == TOOL and before is None and not once
-        call = self._on_record(kind, target, argument := _argument(arguments))
+        call = self._on_record(kind, target, argument := encode_argument(arguments))
         if call and self._stands(call, settings, has_effect=has_effect, is_refused_anyway=is_refused_anyway):
             if before:
                 await before()

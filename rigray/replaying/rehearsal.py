@@ -40,7 +40,7 @@ async def rehearse(package: Package, stage: Stage) -> list[Case]:
     assert scheduler is not None
     try:
         runs = _Runs(scheduler)
-        scheduler.extensions[:] = [Masks.of(scheduler), runs]  # the others reach the world outside
+        scheduler.extend([Masks.of(scheduler), runs])  # the others reach the world outside
         await scheduler.revisions.commit(replace(package, revision=_harmless(package.revision)), change_by_us("deploy"))
         return await asyncio.gather(*(runs.run(script.case) for script in stage.scripts.values()))
     finally:

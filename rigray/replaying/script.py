@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Hashable
-from typing import Any, TypeVar
+from typing import Any
 
 from rigray.replaying.report import Effect
 from rigray.spec.cases import Case, CaseCall, CaseStep
-
-_Taken = TypeVar("_Taken", CaseStep, CaseCall)
 
 
 class Script:
@@ -20,32 +18,34 @@ class Script:
         self.unrecorded: list[Effect] = []
         self.model_calls = 0
         """How many calls have reached a model."""
-        self._steps: dict[tuple[str, str], list[CaseStep]] = defaultdict(list)
-        self._calls: dict[tuple[str, ...], list[tuple[str, CaseCall]]] = defaultdict(list)
+        self._free: dict[tuple[str | None, ...], deque[Any]] = defaultdict(deque)
+        """By what a result answers, after its place in the run, or None for any place."""
         self._given: dict[Hashable, Any] = {}
         self._used: set[int] = set()
         for step in case.steps:
-            self._steps[step.node, step.seen].append(step)
-            for call in step.calls:
-                self._calls[step.node, call.kind, call.target, call.key].append((step.step, call))
+            for place in (step.step, None):
+                self._free[place, step.node, step.seen].append(step)
+                for call in step.calls:
+                    self._free[place, step.node, call.kind, call.target, call.key].append(call)
 
     def step(self, asker: Hashable, place: str, node: str, seen: str) -> CaseStep | None:
         """Take a step of this node that was sent the same. Another attempt of the asker gets the same one."""
-        return self._take(asker, place, [(step.step, step) for step in self._steps.get((node, seen), ())])
+        step: CaseStep | None = self._take(asker, place, node, seen)
+        return step
 
     def call(self, asker: Hashable, place: str, node: str, kind: str, target: str, key: str) -> CaseCall | None:
         """Take a call that this node made with the same arguments."""
-        return self._take(asker, place, self._calls.get((node, kind, target, key), []))
+        call: CaseCall | None = self._take(asker, place, node, kind, target, key)
+        return call
 
-    def _take(self, asker: Hashable, place: str, candidates: list[tuple[str, _Taken]]) -> _Taken | None:
-        if asker not in self._given:
-            free = [(where, each) for where, each in candidates if id(each) not in self._used]
-            if not free:
-                return None
-            self._given[asker] = next((each for where, each in free if where == place), free[0][1])
-            self._used.add(id(self._given[asker]))
-        taken: _Taken = self._given[asker]
-        return taken
+    def _take(self, asker: Hashable, place: str, *wanted: str) -> Any:
+        for where in (place, None):
+            free = self._free.get((where, *wanted))
+            while free and asker not in self._given:
+                if id(result := free.popleft()) not in self._used:
+                    self._given[asker] = result
+                    self._used.add(id(result))
+        return self._given.get(asker)
 
     def use_calls_of(self, step: CaseStep) -> None:
         self._used.update(map(id, step.calls))

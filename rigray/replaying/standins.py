@@ -19,7 +19,7 @@ from rigray.spec.cases import DELEGATED, CaseCall, CaseStep, has_effects, same_d
 from rigray.spec.fingerprints import Fingerprints
 from rigray.spec.messages import CHILD, STOPPED
 from rigray.spec.revision import Version
-from rigray.spec.values import Value, decode, encode, join_list, split_list
+from rigray.spec.values import Value, encode, join_list, split_list
 
 RUNNER = f"{__name__}:build"
 current_stage: contextvars.ContextVar[Stage] = contextvars.ContextVar("rigray_replay_stage")
@@ -54,8 +54,7 @@ class _StandIn(Binding):
 
     async def __call__(self, value: Value, context: Context) -> Value:
         ctx = ReplayContext(context, self._stage)
-        sent = {name: decode(part) for name, part in (ctx._work.scope or {}).items()}
-        sent |= {"value": decode(value)} if "value" in ctx.version.reads else {}
+        sent = ctx.sent(value)
         step = ctx.script.step((ctx.run_id, ctx.step, ctx.node), ctx.place, ctx.node, seen_key(sent))
         if step and self._may_stand(step, ctx):
             if step.error and step.error.code == STOPPED.code:

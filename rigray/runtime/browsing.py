@@ -8,6 +8,7 @@ from rigray.journal.cases import case_query
 from rigray.journal.search import RunPage, search_runs
 from rigray.journal.turns import in_turns
 from rigray.runtime.extension import Extension
+from rigray.runtime.forks import start_fork
 from rigray.spec.cases import Case
 from rigray.spec.reports import HistoryEntry
 
@@ -35,6 +36,10 @@ class Browsing(Extension):
     async def on_case(self, run_id: str) -> Case:
         """Return a finished run as a case for replay."""
         return await in_turns(case_query(self._journal, run_id))
+
+    async def on_fork(self, run_id: str, from_nodes: list[str], latest: bool, new_id: str) -> tuple[str, int]:
+        """Start a fork, and return its id and revision. The caller names it, so asking again starts no other."""
+        return new_id, await start_fork(self._scheduler, run_id, from_nodes, new_id, latest=latest)
 
     async def on_search_runs(
         self, text: str, status: str | None, root: str | None, limit: int, cursor: int | None

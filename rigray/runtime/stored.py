@@ -11,10 +11,9 @@ from msgspec.structs import replace
 from rigray.core import moving
 from rigray.core.board import Commands
 from rigray.core.engine import FINISHED
-from rigray.core.forking import Fork
 from rigray.core.records import AnyRecord, Header, Moved, Warned
 from rigray.core.state import CODE, Run
-from rigray.errors import BadInput, Failure, Overloaded, Unavailable
+from rigray.errors import Failure
 from rigray.journal.reader import StoredRun
 from rigray.journal.sessions import session_history
 
@@ -76,9 +75,9 @@ class Stored:
             parent = self._journal.require_run(header.parent[0])
             if parent.status == "parked" and not self._has_just_left(parent.header.id):
                 yield from self._load(parent)
-        yield self._engine.load(header, self._records(header))
+        yield self._engine.load(header, self.records(header))
 
-    def _records(self, header: Header) -> list[AnyRecord]:
+    def records(self, header: Header) -> list[AnyRecord]:
         """Read a run's records, and make known every revision that they speak of."""
         records = self._journal.records(header)
         for number in (*(record.revision for record in records if isinstance(record, Moved)), header.revision):
@@ -90,7 +89,7 @@ class Stored:
         header = stored.header
         if header.parent or stored.status not in ("parked", "queued") or header.id in self._engine.runs:
             return "only a paused run that is not a child run can be moved"
-        records = self._records(header)
+        records = self.records(header)
         if why := self._obstacle(header, records):
             return why
         self._scheduler.stir()
@@ -113,34 +112,12 @@ class Stored:
         return run
 
     def _load_on_latest(self, header: Header) -> Run:
-        records = self._records(header)
+        records = self.records(header)
         if (why := self._obstacle(header, records)) is None:
             return self._load_moved(header, records)
         run = self._engine.load(header, records)
         run.log.append(Warned(f"it stays on revision {header.revision}: {why}"))
         return run
-
-    def fork(self, source: Header, new_id: str, again: list[str], *, latest: bool) -> Run:
-        """Start a run that reuses another's results up to these nodes."""
-        engine = self._engine
-        if source.parent:
-            raise BadInput(f"{source.id} is a child run. Fork run {source.root}, from the node that includes it.")
-        if engine.draining or not engine.catalog.number:
-            raise Unavailable(f'"{self._scheduler.name}" is not taking runs: it is starting or stopping')
-        self._scheduler.stir()
-        if crowding := engine.crowding():
-            raise Overloaded(f"the fork was not accepted: {crowding.reason}. Try again later.")
-        header = Header(
-            new_id,
-            source.input,
-            engine.now,
-            engine.catalog.number if latest else source.revision,
-            routing_key=source.routing_key or source.session or source.id,  # the same side of a canary
-            entry=source.entry,
-            budget=source.budget,
-            forked_from=source.id,
-        )
-        return engine.fork(header, Fork(source.id, self._records(source), again))
 
     def _has_just_left(self, run_id: str) -> bool:
         """Say whether a run has ended since the last commit, so that what is stored about it is out of date."""

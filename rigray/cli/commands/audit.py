@@ -12,14 +12,15 @@ from rigray.cli.options import (
     Commands,
     add_command,
     add_store_options,
+    one_line,
     print_json,
     print_table,
-    show_duration,
     show_time,
     stores,
 )
-from rigray.cli.timeline import one_line, open_store_of, show_cost
+from rigray.cli.timeline import open_store_of, show_cost
 from rigray.errors import BadInput
+from rigray.spec.units import show_duration
 
 if TYPE_CHECKING:
     from rigray.journal.audit import AuditEntry, Spending

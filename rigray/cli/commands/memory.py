@@ -3,13 +3,10 @@
 from __future__ import annotations
 
 import argparse
-import contextlib
-import sys
 import textwrap
 from typing import TYPE_CHECKING, Any
 
-from rigray.cli.options import Command, Commands, add_command, print_json, print_table
-from rigray.cli.terminal import printable
+from rigray.cli.options import Command, Commands, add_command, print_json, print_table, printable, prints_to_stderr
 from rigray.errors import BadInput
 
 if TYPE_CHECKING:
@@ -67,7 +64,7 @@ def _id(text: str) -> int:
 def _open(arguments: argparse.Namespace) -> MemoryClient:
     from rigray.client.memory import open_memory
 
-    with contextlib.redirect_stdout(sys.stderr):  # modules that it names may print as they are imported
+    with prints_to_stderr():  # modules that it names may print as they are imported
         return open_memory(arguments.file, arguments.memory)
 
 

@@ -3,15 +3,20 @@
 from __future__ import annotations
 
 import argparse
-import contextlib
 import re
-import sys
 
 import rigray
 from rigray.cli.commands.edit import _settings
 from rigray.cli.live import server_url
-from rigray.cli.options import Commands, add_command, add_store_options, open_store, print_json
-from rigray.cli.terminal import printable
+from rigray.cli.options import (
+    Commands,
+    add_command,
+    add_store_options,
+    open_store,
+    print_json,
+    printable,
+    prints_to_stderr,
+)
 from rigray.errors import BadInput
 
 
@@ -66,7 +71,7 @@ def replay(arguments: argparse.Namespace) -> int:
         raise BadInput("--node names the node that --code or --set changes. Give both, or neither.")
     if arguments.file.endswith(".jsonl"):
         raise BadInput(f"name the case file before the topology: rigray replay {arguments.file} {arguments.cases}")
-    with contextlib.redirect_stdout(sys.stderr):  # what nodes print is not the report
+    with prints_to_stderr():  # what nodes print is not the report
         graph = rigray.load(arguments.file)
         if arguments.node:
             graph.swap(arguments.node, arguments.code, patch=_settings(arguments.set))
