@@ -48,6 +48,11 @@ class Run:
         self._connection = connection
 
     @property
+    def connection(self) -> Connection:
+        """The line to the scheduler, for rigray's own parts. It is not a stable interface."""
+        return self._connection
+
+    @property
     def status(self) -> str:
         """`queued`, `running`, `parked`, `succeeded`, `failed` or `cancelled`."""
         return self._connection.request("run", RunInfo, run_id=self.id).status
