@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from rigray.client.deployment import Deployment
 
 _TRACEBACKS_SHOWN = 3
-_LOG_EVERY_S = 10
+_IN_A_LOG = {"delay": 10, "mininterval": 10, "bar_format": "{l_bar}{r_bar}\n"}
 
 
 def run_batch(app: Deployment, attendant: Attendant, lines: InputLines, key: BatchKey, output: TextIO) -> int:
@@ -52,16 +52,21 @@ def _print_outputs(app: Deployment, lines: InputLines, key: str, output: TextIO)
             yield value
 
     status = failures = 0
-    pause_s = 0.1 if sys.stderr.isatty() else _LOG_EVERY_S
+    is_live = sys.stderr.isatty()
+    style: dict[str, Any] = {"delay": 1} if is_live else _IN_A_LOG
     with contextlib.closing(app.imap(inputs(), key=key, return_exceptions=True)) as results:
-        bar = tqdm(results, app.name, lines.total, unit="run", file=sys.stderr, delay=1, mininterval=pause_s)
+        bar = tqdm(results, app.name, lines.total, unit="run", file=sys.stderr, **style)
         for result in bar:
             number = numbers.popleft()
             if isinstance(result, RigrayError):
                 failures += 1
                 status = max(status, 2 if isinstance(result, BadInput) else 1)
-                bar.delay = 0  # writing draws it, so it has to be finished off too
-                tqdm.write(_failure_text(result, f"{lines.name}:{number}", failures), sys.stderr)
+                text = _failure_text(result, f"{lines.name}:{number}", failures)
+                if is_live:
+                    bar.delay = 0  # writing draws it, so it has to be finished off too
+                    tqdm.write(text, sys.stderr)
+                else:
+                    print(text, file=sys.stderr)
                 error = result.to_failure()
                 result = {"error": {"line": number, "code": error.code, "node": error.node, "message": error.message}}
             output.write(encode(result).decode() + "\n")

@@ -14,7 +14,6 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 import msgspec
 
 from rigray.errors import BadInput, NotFound
-from rigray.spec.units import show_duration as show_duration
 
 if TYPE_CHECKING:
     from rigray.journal.reader import JournalReader
@@ -42,6 +41,20 @@ def add_optional(parser: argparse.ArgumentParser, name: str, metavar: str, **key
 def add_store_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("-n", "--name", "--url", help="the deployment, if this folder has several, or its server's URL")
     parser.add_argument("--store", help="its store, if that is not the default one under .rigray/")
+
+
+def parse_settings(pairs: list[str]) -> dict[str, Any]:
+    """Read KEY=VALUE pairs, whose values are JSON or else text."""
+    settings = {}
+    for pair in pairs:
+        key, equals, text = pair.partition("=")
+        if not equals or not key:
+            raise BadInput(f'"{pair}" is not of the form KEY=VALUE, as in model=cheap')
+        try:
+            settings[key] = text if key == "model" else msgspec.json.decode(text)
+        except (msgspec.DecodeError, UnicodeError):
+            settings[key] = text
+    return settings
 
 
 def stores(arguments: argparse.Namespace) -> list[str]:

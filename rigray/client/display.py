@@ -67,7 +67,7 @@ def run_html(run: Run) -> str:
     """Show a run's path over its graph, its result and its steps."""
     detail = run.detail()
     info = detail.run
-    _, revision = revision_of(run._connection, info.revision)
+    _, revision = revision_of(run.connection, info.revision)
     took = f" in {show_duration(info.ended - info.created)}" if info.ended else ""
     result = _line("error", _short(str(info.error))) if info.error else ""
     rows = [

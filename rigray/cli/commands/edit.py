@@ -5,11 +5,17 @@ from __future__ import annotations
 import argparse
 from typing import TYPE_CHECKING, Any
 
-import msgspec
-
 import rigray
 from rigray.cli.live import add_target_options, connect
-from rigray.cli.options import Command, Commands, add_command, add_optional, print_json, prints_to_stderr
+from rigray.cli.options import (
+    Command,
+    Commands,
+    add_command,
+    add_optional,
+    parse_settings,
+    print_json,
+    prints_to_stderr,
+)
 from rigray.errors import BadInput
 
 if TYPE_CHECKING:
@@ -53,19 +59,6 @@ def register(commands: Commands) -> None:
     edit(rollback, node=False).add_argument("--to", type=int, metavar="N", help="by default, the revision before")
 
 
-def _settings(pairs: list[str]) -> dict[str, Any]:
-    settings = {}
-    for pair in pairs:
-        key, equals, text = pair.partition("=")
-        if not equals or not key:
-            raise BadInput(f'"{pair}" is not of the form KEY=VALUE, as in model=cheap')
-        try:
-            settings[key] = text if key == "model" else msgspec.json.decode(text)
-        except (msgspec.DecodeError, UnicodeError):
-            settings[key] = text
-    return settings
-
-
 def _report(applied: Applied, arguments: argparse.Namespace) -> None:
     if arguments.json:
         print_json(applied)
@@ -94,7 +87,7 @@ def apply(arguments: argparse.Namespace) -> None:
 
 def swap(arguments: argparse.Namespace) -> None:
     """Replace a node's code, or change its keys."""
-    patch = _settings(arguments.set)
+    patch = parse_settings(arguments.set)
     with prints_to_stderr(), connect(arguments) as app:
         applied = app.swap(
             arguments.node, arguments.code, patch=patch, withdraw=arguments.withdraw, reason=arguments.reason
@@ -123,7 +116,7 @@ def canary(arguments: argparse.Namespace) -> int:
         steps = [float(step) for step in arguments.steps.split(",")] if arguments.steps else None
     except ValueError:
         raise BadInput(f'--steps takes shares such as 0.05,0.25,0.5, not "{arguments.steps}"') from None
-    options = {"weight": arguments.weight, "steps": steps, "margins": _settings(arguments.margin)}
+    options = {"weight": arguments.weight, "steps": steps, "margins": parse_settings(arguments.margin)}
     with connect(arguments) as app:
         with prints_to_stderr():
             rollout = app.canary(arguments.node, arguments.code, **_candidate(arguments), **options)
@@ -142,7 +135,7 @@ def shadow(arguments: argparse.Namespace) -> None:
 
 def _candidate(arguments: argparse.Namespace) -> dict[str, Any]:
     score = {"score": arguments.score} if arguments.score else {}
-    return {"patch": _settings(arguments.set), "reason": arguments.reason, **score}
+    return {"patch": parse_settings(arguments.set), "reason": arguments.reason, **score}
 
 
 def _show(rollout: Rollout, arguments: argparse.Namespace) -> None:

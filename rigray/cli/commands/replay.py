@@ -6,13 +6,13 @@ import argparse
 import re
 
 import rigray
-from rigray.cli.commands.edit import _settings
 from rigray.cli.live import server_url
 from rigray.cli.options import (
     Commands,
     add_command,
     add_store_options,
     open_store,
+    parse_settings,
     print_json,
     printable,
     prints_to_stderr,
@@ -74,8 +74,8 @@ def replay(arguments: argparse.Namespace) -> int:
     with prints_to_stderr():  # what nodes print is not the report
         graph = rigray.load(arguments.file)
         if arguments.node:
-            graph.swap(arguments.node, arguments.code, patch=_settings(arguments.set))
-        report = replaying.replay(arguments.cases, graph, margins=_settings(arguments.margin))
+            graph.swap(arguments.node, arguments.code, patch=parse_settings(arguments.set))
+        report = replaying.replay(arguments.cases, graph, margins=parse_settings(arguments.margin))
     if arguments.json:
         print_json(report)
     else:
