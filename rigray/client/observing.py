@@ -1,4 +1,4 @@
-"""The part of a `Deployment` that reads its audit trail, and says why a run has not ended."""
+"""The part of a `Deployment` that reads its audit trail and a run's case, and says why a run has not ended."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ from typing import Any
 from rigray.client.connection import Connection
 from rigray.journal.audit import AuditEntry, Spending
 from rigray.journal.waits import Waiting
+from rigray.spec.cases import Case
 
 
 class Observing:
@@ -22,6 +23,10 @@ class Observing:
     def costs(self, by: str = "node", **wanted: Any) -> list[Spending]:
         """Rank what calls cost, by `node`, `tool`, `model` or `topology`. It takes the filters of `audit`."""
         return self._connection.request("costs", list[Spending], by=by, wanted=wanted)
+
+    def case(self, run_id: str) -> Case:
+        """Return a finished run as `export_cases` writes it, with its sensitive values masked."""
+        return self._connection.request("case", Case, run_id=run_id)
 
     def waiting(self, run_id: str) -> list[Waiting]:
         """Say what each unfinished step of a run, and of its child runs, is waiting for."""

@@ -47,11 +47,17 @@ class BrokerSource(Source):
         return self._broker.problem
 
     async def run(self) -> None:
-        limit = BATCH
+        singly = 0
         try:
             while True:
-                messages = await self._broker.receive(limit)
-                limit = await self._take(await self._read_all(messages), limit)
+                if singly:
+                    await self.intake.room()
+                messages = await self._broker.receive(1 if singly else BATCH)
+                singly = singly - 1 if singly and messages else 0
+                if not await self._take(await self._read_all(messages)):
+                    # A quorum queue deletes a message that is given back too often, so for a while none is held.
+                    await self._broker.release()
+                    singly = 2 * BATCH
         finally:
             await self._broker.close()
 
@@ -72,20 +78,16 @@ class BrokerSource(Source):
                 each.open_key = each.arrival.key = f"{content}-{each.arrival.id}"
         return deliveries
 
-    async def _take(self, deliveries: list[_Delivery], limit: int) -> int:
-        """Commit messages as there is room for them, or give them back. Return how many to read next."""
-        give_back = asyncio.get_running_loop().time() + HOLD_S
-        next_limit = min(2 * limit, BATCH) if len(deliveries) == limit else limit
+    async def _take(self, deliveries: list[_Delivery]) -> bool:
+        """Commit messages as there is room for them. Return False if that takes too long."""
+        give_up = asyncio.get_running_loop().time() + HOLD_S
         while deliveries and (deliveries := deliveries[await unbroken(self._commit(deliveries)) :]):
-            next_limit = limit
             try:
-                async with asyncio.timeout_at(give_back):
+                async with asyncio.timeout_at(give_up):
                     await self.intake.room()
             except TimeoutError:
-                await self._broker.release()
-                await self.intake.room()
-                return 1  # a quorum queue deletes a message that is given back too often
-        return next_limit
+                return False
+        return True
 
     async def _commit(self, deliveries: list[_Delivery]) -> int:
         taken = deliveries[: await self.intake.commit_first([each.arrival for each in deliveries])]

@@ -7,6 +7,7 @@ in for its attempt's span, so that calls and the node's own spans nest under it.
 from __future__ import annotations
 
 import contextlib
+import functools
 import threading
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -38,6 +39,12 @@ class _GivenIds(threading.local):
 
 
 _ids = _GivenIds()
+
+
+@functools.cache
+def _tracer(provider: Any, name: str) -> Any:
+    """Asking the SDK for a tracer costs half as much as a span."""
+    return provider.get_tracer(name)
 
 
 def _under(trace_id: int, span_id: int, flags: int) -> Context:
@@ -82,7 +89,7 @@ class RunTrace:
         failure: Failure | None,
     ) -> None:
         """Export a span that has ended."""
-        tracer = self._provider.get_tracer("rigray.scheduler")
+        tracer = _tracer(self._provider, "rigray.scheduler")
         tracer.id_generator = _ids
         _ids.trace_id, _ids.span_id = self._id, traceparent.span_id(*name)
         span = tracer.start_span(title, parent, attributes=_present(attributes), start_time=int(period[0] * 1e9))
@@ -111,7 +118,7 @@ def call(provider: Any, kind: str, target: str, settings: Mapping[str, Any], att
         attributes |= {"gen_ai.operation.name": "execute_tool", "gen_ai.tool.name": target}
     elif kind == "deployment":
         span_kind = SpanKind.CLIENT
-    with provider.get_tracer("rigray").start_as_current_span(
+    with _tracer(provider, "rigray").start_as_current_span(
         title, kind=span_kind, attributes=attributes, record_exception=False, set_status_on_exception=False
     ) as span:
         yield span

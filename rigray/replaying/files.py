@@ -66,7 +66,7 @@ def _readers(
     if isinstance(source, Deployment):
         return (
             lambda before: source.runs(status, limit=_PAGE, before=before),
-            lambda id: source._connection.request("case", Case, run_id=id),
+            source.case,
         )
     return lambda before: list_runs(source, status, _PAGE, before), lambda id: read_case(source, id)
 

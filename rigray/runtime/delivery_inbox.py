@@ -18,6 +18,7 @@ from typing import TYPE_CHECKING, Any
 from rigray.core.board import Commands
 from rigray.core.records import Attempted, Header, Undo, Warned
 from rigray.errors import Failure
+from rigray.journal.database import select_among
 from rigray.journal.events import (
     EVENT_PREFIX,
     PEER,
@@ -111,13 +112,15 @@ class Inbox:
     def _known(self, arrivals: list[Arrival]) -> dict[str | None, Receipt]:
         known: dict[str | None, Receipt] = {}
         for column, names in (("id", [a.id for a in arrivals]), ("key", [a.key for a in arrivals if a.key])):
-            sql = f"SELECT {column}, id, run FROM inbox WHERE {column} IN ({', '.join('?' * len(names))})"
-            for name, id, run_id in self._journal.database.query(sql, names) if names else ():
+            sql = f"SELECT {column}, id, run FROM inbox WHERE {column} IN"
+            for name, id, run_id in select_among(self._journal.database, sql, names):
                 known[name] = Receipt("duplicate", id, run_id)
         return known
 
     def _take(self, arrival: Arrival) -> Receipt:
         scrubber, id = self._scheduler.scrubber, arrival.id
+        if reason := self._scheduler.unstorable.get(id):
+            arrival.key, arrival.refusal = None, Failure("unstorable", f"its data cannot be stored: {reason}")
         if scrubber:
             arrival.event_id, arrival.type = scrubber.text(arrival.event_id), scrubber.text(arrival.type)
             arrival.headers = arrival.headers and {name: scrubber.text(text) for name, text in arrival.headers.items()}

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import functools
 from typing import TYPE_CHECKING, Any
 
 from rigray.core.board import Commands
@@ -67,15 +68,16 @@ class Tracing(Extension):
             return
         from rigray.observe.spans import RunTrace
 
+        trace_of = functools.cache(functools.partial(RunTrace, self._provider))
         ended, self._ended = self._ended, []
         numbers = {(run.id, attempt.step): attempt.attempt for run, attempts in ended for attempt in attempts}
         for run, attempts in ended:
-            if attempts and (trace := RunTrace(self._provider, run.header.trace, run.header.root or run.id)).is_sampled:
+            if attempts and (trace := trace_of(run.header.trace, run.header.root or run.id)).is_sampled:
                 for attempt in attempts:
                     caller = attempt.step.rpartition("/")[0]
                     self._write_attempt(trace, run, attempt, self._under(trace, run.id, caller, numbers))
         for run in [run for run in commands.statuses if run.status in FINISHED]:
-            if (trace := RunTrace(self._provider, run.header.trace, run.header.root or run.id)).is_sampled:
+            if (trace := trace_of(run.header.trace, run.header.root or run.id)).is_sampled:
                 link = run.header.parent
                 self._write_run(trace, run, self._under(trace, link[0], link[1], numbers) if link else trace.caller)
 

@@ -15,6 +15,7 @@ import pytest
 
 from tests.support import need_service, wait_until
 
+_RABBITMQ = pytest.StashKey()
 _DEBIAN_RABBITMQ = "/usr/lib/rabbitmq/bin"
 """The script on Debian's PATH switches to the system's own user and folders; the one here does not."""
 
@@ -157,7 +158,16 @@ def redis_server(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def rabbitmq_server(tmp_path_factory):
+def rabbitmq_server(request, tmp_path_factory):
+    """It is slow to start, and each folder that imports a fixture has its own, so they share one server."""
+    if _RABBITMQ not in request.config.stash:
+        request.config.add_cleanup((stack := contextlib.ExitStack()).close)
+        request.config.stash[_RABBITMQ] = stack.enter_context(_rabbitmq(tmp_path_factory))
+    return request.config.stash[_RABBITMQ]
+
+
+@contextlib.contextmanager
+def _rabbitmq(tmp_path_factory):
     program = shutil.which("rabbitmq-server", path=_DEBIAN_RABBITMQ) or shutil.which("rabbitmq-server")
     need_service(program and shutil.which("epmd"), "rabbitmq-server")
     port = free_port()

@@ -172,31 +172,21 @@ def test_a_message_without_an_id_is_not_run_again_after_a_crash_before_its_ackno
     assert served.confirmed(4) == [1, 1, 2, 1]
 
 
-def test_a_quorum_queue_never_deletes_a_message_for_being_given_back(serve, rabbitmq_server, tally, monkeypatch):
-    async def work(n):
-        await tally.gate(f"turn-{n}" if n < 8 else "turn-7")
+def test_a_quorum_queue_behind_slow_runs_loses_no_message_and_keeps_their_order(serve, rabbitmq_server, monkeypatch):
+    async def slow(n):
+        await asyncio.sleep(0.05)
         return n
 
     async def declare():
         async with await aio_pika.connect(source["url"]) as connection:
-            arguments = {"x-queue-type": "quorum", "x-delivery-limit": 4}  # 20 by default, from RabbitMQ 4
+            arguments = {"x-queue-type": "quorum", "x-delivery-limit": 2}  # from RabbitMQ 4, 20 by default
             await (await connection.channel()).declare_queue(source["topic"], durable=True, arguments=arguments)
 
-    async def counted(broker):
-        await release(broker)
-        tally.add("given back")
-
-    release, source = RabbitBroker._release, topic_on(rabbitmq_server)
-    monkeypatch.setattr(RabbitBroker, "_release", counted)
-    monkeypatch.setattr(consumers, "HOLD_S", 0.05)
+    source = topic_on(rabbitmq_server)
+    monkeypatch.setattr(consumers, "HOLD_S", 0.0)
     asyncio.run(declare())
-    publish(source, [b"%d" % n for n in range(30)])
-    served = serve(graph_of(work, sources=[source], quota={"runs": 1}))
-    for turn in range(8):
-        wait_until(lambda turn=turn: tally.count("given back") > turn)
-        monkeypatch.setattr(consumers, "HOLD_S", 60 if turn == 7 else 0.05)
-        tally.open(f"turn-{turn}")
-    assert sorted(served.confirmed(30)) == list(range(30))
+    publish(source, [b"%d" % n for n in range(10)])
+    assert serve(graph_of(slow, sources=[source], quota={"runs": 1})).confirmed(10) == list(range(10))
 
 
 def test_messages_that_wait_long_for_room_are_given_back_to_the_broker(serve, rabbitmq_server, tally, monkeypatch):

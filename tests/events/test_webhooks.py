@@ -1,6 +1,7 @@
 """Webhooks: who may post, what a body may be, and which posts are one event."""
 
 import base64
+import contextlib
 import datetime
 import json
 import uuid
@@ -12,6 +13,7 @@ from standardwebhooks import Webhook
 
 import rigray
 from rigray.events.model import Undecodable, read_message
+from rigray.journal.database import open_database
 from tests.events.served import HOOK, graph_of
 from tests.support import wait_until
 
@@ -118,6 +120,15 @@ def test_a_message_may_take_16_mib_and_be_nested_200_deep():
         assert read_message(fits, {}) == (json.loads(fits), None)
         with pytest.raises(Undecodable, match=said):
             read_message(breaks, {})
+
+
+def test_an_event_that_the_store_refuses_is_a_dead_letter_and_others_go_on(serve_on_both, store):
+    served = serve_on_both(graph_of(echo, sources=[{**HOOK, "ordering": {"key": "$.n"}}, {**HOOK, "path": "/other"}]))
+    with contextlib.closing(open_database(store, "orders")) as other:
+        other.execute("ALTER TABLE inbox ADD COLUMN extra INTEGER CHECK (ordering IS NULL)")
+    assert served.post({"n": 1})[1]["status"] == "dead"
+    assert [(letter.cause.code, letter.body) for letter in served.letters()] == [("unstorable", b'{"n":1}')]
+    assert served.output(served.send(2, path="/other")) == 2
 
 
 def test_bad_bodies_are_refused_with_their_cause_and_leave_nothing(serve):

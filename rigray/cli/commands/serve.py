@@ -44,17 +44,20 @@ def check_server_options(arguments: argparse.Namespace) -> None:
 
 def start_server_if_wanted(app: Deployment, arguments: argparse.Namespace) -> str | None:
     """Start the server if the options or the topology ask for one, and return its URL."""
-    settings = app._current()[1].settings
+    from rigray.client.editing import revision_of
+
+    settings = revision_of(app.connection)[1].settings
     is_wanted = arguments.port is not None or arguments.bind or any(map(settings.get, ("api", "events", "exports")))
     return _start_server(app, arguments) if is_wanted else None
 
 
 def _start_server(app: Deployment, arguments: argparse.Namespace) -> str:
+    from rigray.client.editing import revision_of
     from rigray.server.passes import workbench_link
 
     server = app.serve(arguments.port, arguments.bind)
     token = f"in {os.path.relpath(server.token_file)}" if server.token_file else "RIGRAY_TOKEN"
-    api = app._current()[1].settings.get("api")
+    api = revision_of(app.connection)[1].settings.get("api")
     endpoint = f"\n  {api['method']} {server.url}{api['path']}" if api else ""
     link = f"\n  workbench: {workbench_link(server.url, server.token)}"
     print(

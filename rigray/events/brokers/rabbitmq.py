@@ -15,6 +15,8 @@ from aio_pika.exceptions import AMQPError, ChannelInvalidStateError, ChannelNotF
 
 from rigray.events.brokers.base import Broker, Message, Outgoing, header_text
 
+_PREFETCH = 1000
+
 
 class RabbitBroker(Broker):
     """Publishes persistent messages with confirms. Readers of one queue share it, so `group` has no meaning."""
@@ -106,9 +108,7 @@ class _Subscription:
         self._arrived: deque[AbstractIncomingMessage] = deque()
         self._in_hand: deque[AbstractIncomingMessage] = deque()
         self._stirred = asyncio.Event()
-        self._consumer: str | None = None
-        self._prefetch = 0
-        self._has_ended = False
+        self._is_consuming = self._has_ended = False
         queue.channel.close_callbacks.add(self._end)
 
     def _end(self, *cause: Any) -> None:
@@ -120,9 +120,12 @@ class _Subscription:
         self._stirred.set()
 
     async def take(self, limit: int, wait_s: float) -> list[AbstractIncomingMessage]:
-        if self._prefetch < 2 * limit:
-            await self._consume(2 * limit)
-        if not self._arrived and not self._has_ended:
+        """Asked for one message, it is sent no others, and does not wait."""
+        if not self._is_consuming and limit > 1:
+            await self._consume()
+        if not self._is_consuming:
+            self._arrived += filter(None, [await self._queue.get(fail=False, timeout=None)])
+        elif not self._arrived and not self._has_ended:
             self._stirred.clear()
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(wait_s):
@@ -132,14 +135,11 @@ class _Subscription:
         self._in_hand += (taken := [self._arrived.popleft() for _ in range(min(limit, len(self._arrived)))])
         return taken
 
-    async def _consume(self, prefetch: int) -> None:
-        """A prefetch holds only for consumers that begin after it."""
-        if self._consumer is None:
-            (await self._queue.channel.get_underlay_channel()).on_consumer_cancel_callbacks.add(self._end)
-        else:
-            await self._queue.cancel(self._consumer)
-        await self._queue.channel.set_qos(prefetch_count=prefetch)
-        self._consumer, self._prefetch = await self._queue.consume(self._arrive), prefetch
+    async def _consume(self) -> None:
+        (await self._queue.channel.get_underlay_channel()).on_consumer_cancel_callbacks.add(self._end)
+        await self._queue.channel.set_qos(prefetch_count=_PREFETCH)
+        await self._queue.consume(self._arrive)
+        self._is_consuming = True
 
     async def ack(self, messages: list[AbstractIncomingMessage]) -> None:
         """Those that came first are acknowledged in one frame."""
