@@ -1,24 +1,31 @@
-"""Large values are stored once, by hash. In their place a row holds a zero byte, which no JSON has, and a name."""
+"""Large values are stored once. In their place a row holds a byte that no JSON has, and then a reference.
+
+After a zero byte comes the name of a blob, made of its hash. After a one come the turns of a session's `history`,
+which would else be stored again with each later turn.
+"""
 
 from __future__ import annotations
 
 import hashlib
+from collections.abc import Mapping
 from typing import Any, TypeVar
 
 import msgspec
 from msgspec.structs import replace
 
 from rigray.core import records
-from rigray.errors import StoreError
-from rigray.journal.database import Batch, Database
-from rigray.spec.values import Value
+from rigray.errors import NotFound, StoreError
+from rigray.journal.database import Batch, Database, select_among
+from rigray.spec.sessions import SUMMARY
+from rigray.spec.values import NULL, Value, join_dict, join_list
 
 INLINE_BYTES = 400
 _SHARED_BYTES = 8192
 """A smaller value is stored once for each run, under a name that begins with the run's number. New names then lie side
 by side in their indexes, whereas each bare hash has two pages written: more than sharing it could save."""
+decode_header = msgspec.msgpack.Decoder(records.Header).decode
 _pack = msgspec.msgpack.Encoder().encode
-_MARK = b"\0"
+_MARK, _TURNS_MARK = b"\0", b"\1"
 _Holder = TypeVar("_Holder", bound=records.Record | records.Header)
 
 VALUE_FIELDS: dict[type[Any], tuple[str, ...]] = {
@@ -33,10 +40,24 @@ VALUE_FIELDS: dict[type[Any], tuple[str, ...]] = {
 }
 
 
+class Turns(msgspec.Struct, array_like=True):
+    """A `history`, by reference. A turn that has succeeded never changes, and a session is pruned whole."""
+
+    runs: list[int]
+    """Their numbers, newest first."""
+    max_bytes: int
+    """Older turns are left out once the history would take more."""
+    summaries: dict[int, Value]
+
+    def reference(self) -> Value:
+        return _TURNS_MARK + _pack(self)
+
+
 class BlobWriter:
     """Gathers the large values of one commit."""
 
-    def __init__(self) -> None:
+    def __init__(self, references: Mapping[tuple[int, Value], Value]) -> None:
+        self._references = references
         self._seen: dict[int, tuple[Value, bytes]] = {}
         self._values: dict[bytes, Value] = {}
         self._uses: set[tuple[int, bytes]] = set()
@@ -54,6 +75,8 @@ class BlobWriter:
         return _MARK + digest
 
     def stow_in(self, holder: _Holder, run: int) -> _Holder:
+        if isinstance(holder, records.Begun) and (reference := self._references.get((run, holder.history))):
+            return replace(holder, history=reference)
         for name in VALUE_FIELDS.get(type(holder), ()):
             if (value := getattr(holder, name)) and len(value) > INLINE_BYTES:
                 holder = replace(holder, **{name: self.stow(value, run)})
@@ -82,6 +105,8 @@ class BlobReader:
         self._values: dict[bytes, Value] = {}
 
     def fetch(self, value: Value) -> Value:
+        if value.startswith(_TURNS_MARK):
+            return self._history(msgspec.msgpack.decode(value[1:], type=Turns))
         if not value.startswith(_MARK):
             return value
         if value not in self._values:
@@ -90,6 +115,27 @@ class BlobReader:
                 raise StoreError(f"the store {self._database.name} has lost the value {value[1:].hex()}")
             self._values[value] = rows[0][0]
         return self._values[value]
+
+    def _history(self, turns: Turns) -> Value:
+        sql = "SELECT number, header, output FROM runs WHERE number IN"
+        rows = {
+            number: (decode_header(header).input, output or NULL)
+            for number, header, output in select_among(self._database, sql, turns.runs)
+        }
+        if len(rows) < len(turns.runs):
+            raise NotFound("the session was deleted while it was being read")
+        names = {part[1:] for pair in rows.values() for part in pair if part.startswith(_MARK)}
+        sql = f"SELECT digest, value FROM blobs WHERE length(value) < {_SHARED_BYTES} AND digest IN"
+        self._values.update((_MARK + name, value) for name, value in select_among(self._database, sql, names))
+        found, size = [], 1
+        for number in turns.runs:
+            turn = dict(zip(("input", "output"), map(self.fetch, rows[number]), strict=True))
+            if number in turns.summaries:
+                turn[SUMMARY] = turns.summaries[number]
+            if (size := size + len(joined := join_dict(turn)) + 1) > turns.max_bytes:
+                break
+            found.append(joined)
+        return join_list(reversed(found))
 
     def fetch_in(self, holder: _Holder) -> _Holder:
         for name in VALUE_FIELDS.get(type(holder), ()):

@@ -204,7 +204,7 @@ def detail_query(journal: JournalReader, run_id: str) -> Query[RunDetail]:
     """Like `run_detail`, with pauses. It gives the run as it was at the start."""
     run = journal.run(run_id) or _first_of_trace(journal, run_id)
     timeline = _Timeline()
-    for record in journal.each_record(run.header):
+    for record in journal.each_record(run.header, history=False):
         timeline.add(record)
         yield
     steps = list(timeline.steps.values())

@@ -48,13 +48,13 @@ def masker_query(journal: JournalReader, root: str, fields: Collection[str] | No
     return masker
 
 
-def own_masker(journal: JournalReader, root: str, fields: Collection[str]) -> Query[Masker]:
+def own_masker(journal: JournalReader, root: str, fields: Collection[str], *, history: bool = True) -> Query[Masker]:
     """Return a masker for only what a run and its child runs have held in marked fields."""
     masker = Masker()
     for run in journal.family(root) if fields else ():
         masker.learn_encoded(fields, run.header.input)
         masker.learn_encoded(fields, run.output)
-        for record in journal.each_record(run.header):
+        for record in journal.each_record(run.header, history=history):
             learn_records(masker, fields, [record])
             yield
     return masker
@@ -71,7 +71,7 @@ def learn_inherited(masker: Masker, journal: JournalReader, header: Header, fiel
     earlier = "SELECT id FROM runs WHERE session = ? AND number < ? AND status = 'succeeded' ORDER BY number DESC"
     for (id,) in journal.database.query(f"{earlier} LIMIT ?", [header.session, header.number, MAX_HISTORY_TURNS]):
         if (turn := kept.get((id, marks))) is None:
-            turn = yield from own_masker(journal, id, marks)
+            turn = yield from own_masker(journal, id, marks, history=False)
             if len(kept) >= _MAX_KEPT_TURNS:
                 kept.clear()
             if turn.size() <= _MAX_KEPT_CHARS:

@@ -8,16 +8,15 @@ from typing import Any
 
 import msgspec
 
-from rigray.core.records import AnyRecord, Header, Question
+from rigray.core.records import AnyRecord, Begun, Header, Question
 from rigray.errors import Failure, NotFound
 from rigray.journal import schema
-from rigray.journal.blobs import BlobReader
+from rigray.journal.blobs import BlobReader, decode_header
 from rigray.journal.database import Database, open_database
 from rigray.spec.revision import Bundle, Change, Revision
 from rigray.spec.values import NULL, Value
 
 _decode_records = msgspec.msgpack.Decoder(list[AnyRecord]).decode
-_decode_header = msgspec.msgpack.Decoder(Header).decode
 _RUN_COLUMNS = "header, status, revision, ended, output, failure"
 _UNFINISHED = "status != 'succeeded' AND status"  # the first half lets the partial index be used
 LAST_RUN_NOTE = "last run number"
@@ -62,7 +61,7 @@ class JournalReader:
             f"SELECT {_RUN_COLUMNS} FROM runs WHERE {where}", parameters
         ):
             run = StoredRun(
-                _decode_header(header),
+                decode_header(header),
                 status,
                 ended,
                 output or NULL,
@@ -90,19 +89,16 @@ class JournalReader:
         """Return the runs with a status other than `succeeded`, oldest first."""
         return self.runs(f"{_UNFINISHED} = ? ORDER BY number", [status])
 
-    def count_by_status(self) -> dict[str, int]:
-        counts: dict[str, int] = dict(
-            self.database.query("SELECT status, count(*) FROM runs WHERE status != 'succeeded' GROUP BY status")
-        )
-        [(total,)] = self.database.query("SELECT count(*) FROM runs")
-        return {"succeeded": total - sum(counts.values()), **counts}
-
     def records(self, header: Header) -> list[AnyRecord]:
         blobs = BlobReader(self.database)
-        rows = self.database.query("SELECT records FROM records WHERE run = ? ORDER BY position", [header.number])
-        return [blobs.fetch_in(record) for (data,) in rows for record in _decode_records(data)]
+        return [blobs.fetch_in(record) for record in self.bare_records(header.number)]
 
-    def each_record(self, header: Header) -> Iterator[AnyRecord]:
+    def bare_records(self, number: int) -> list[AnyRecord]:
+        """Return a run's records, with references in place of their large values."""
+        rows = self.database.query("SELECT records FROM records WHERE run = ? ORDER BY position", [number])
+        return [record for (data,) in rows for record in _decode_records(data)]
+
+    def each_record(self, header: Header, *, history: bool = True) -> Iterator[AnyRecord]:
         """Yield the records that a run has now, fetching a few at a time. Commits may come in between."""
         blobs, after, query = BlobReader(self.database), 0, self.database.query
         [(last,)] = query("SELECT coalesce(max(position), 0) FROM records WHERE run = ?", [header.number])
@@ -111,7 +107,8 @@ class JournalReader:
             if not (rows := query(f"{sql} LIMIT {_ROWS}", [header.number, after, last])):
                 raise NotFound(f'the run "{header.id}" was deleted while it was being read')
             after = rows[-1][0]
-            yield from (blobs.fetch_in(record) for _, data in rows for record in _decode_records(data))
+            records = (record for _, data in rows for record in _decode_records(data))
+            yield from (blobs.fetch_in(record) for record in records if history or not isinstance(record, Begun))
 
     def family(self, root: str) -> Iterator[StoredRun]:
         """Yield a run and then all that descend from it, fetching a few at a time."""

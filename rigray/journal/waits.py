@@ -53,7 +53,7 @@ def waits_query(journal: JournalReader, run: StoredRun) -> Query[list[Waiting]]:
     for q in journal.questions("run = ?", [id], limit=MAX_WAITS):
         found.append(Waiting(id, q.step, q.kind, f'{q.kind} {q.id} from node "{q.node}": {q.prompt}', q.deadline))
     waits: dict[tuple[str, str], Waiting] = {}
-    for record in journal.each_record(run.header):
+    for record in journal.each_record(run.header, history=False):
         if isinstance(record, Requeued) and record.due > time.time():
             waits[record.step, ""] = Waiting(id, record.step, "retry", f"its try number {record.attempt}", record.due)
         elif isinstance(record, Attempted):

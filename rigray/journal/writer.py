@@ -18,11 +18,12 @@ from rigray.core.records import Question
 from rigray.core.state import Run
 from rigray.errors import AlreadyOwned, BadInput, StoreError
 from rigray.journal import schema
-from rigray.journal.blobs import BlobWriter
+from rigray.journal.blobs import BlobReader, BlobWriter, Turns
 from rigray.journal.database import Batch, Database, Rejected
 from rigray.journal.reader import JournalReader
 from rigray.journal.sqlite import TemporaryDatabase
 from rigray.spec.revision import Bundle, Change, Revision
+from rigray.spec.values import Value
 
 _pack = msgspec.msgpack.Encoder().encode
 _LOCK_PATIENCE_S = 2.0
@@ -65,6 +66,7 @@ class Journal(JournalReader):
         """Take the lease, creating the tables if there are none."""
         super().__init__(database)
         self._deferred: list[_Statement] = []
+        self._references: dict[tuple[int, Value], Value] = {}
         try:
             self._check_name(name)
             self._lock(name)
@@ -115,7 +117,7 @@ class Journal(JournalReader):
         """Write all that has happened since the last commit, in one transaction."""
         deferred, self._deferred = self._deferred, []
         try:
-            if batches := _batches(commands, deferred, now):
+            if batches := _batches(commands, deferred, now, BlobWriter(self._references)):
                 self._write(batches)
         except _BAD_VALUE as error:
             self._check_lease()
@@ -124,6 +126,13 @@ class Journal(JournalReader):
             raise
         for run in commands.touched:
             run.log = []
+        self._references.clear()
+
+    def history_for(self, run: Run, turns: Turns) -> Value:
+        """Return the `history` with which a run begins: these turns, oldest first, as `{input, output}`."""
+        history = BlobReader(self.database).fetch(reference := turns.reference())
+        self._references[run.header.number, history] = reference
+        return history
 
     def _write(self, batches: list[Batch]) -> None:
         sql, rows = batches[-1]
@@ -157,7 +166,7 @@ class Journal(JournalReader):
             tried = passed.union(share := untried.pop())
             statements = [statement for statement, subject in zip(deferred, subjects, strict=True) if subject in tried]
             try:
-                self._try(_batches(_share(commands, tried), statements, now))
+                self._try(_batches(_share(commands, tried), statements, now, BlobWriter(self._references)))
                 passed = tried
             except _BAD_VALUE as error:
                 if half := len(share) // 2:
@@ -183,9 +192,9 @@ class Journal(JournalReader):
             database.execute("INSERT INTO revisions VALUES (?, ?, ?)", row)
 
 
-def _batches(commands: Commands, deferred: list[_Statement], now: float) -> list[Batch]:
+def _batches(commands: Commands, deferred: list[_Statement], now: float, blobs: BlobWriter) -> list[Batch]:
     """Return the statements of a commit, those about events and large values last."""
-    blobs, batches = BlobWriter(), list[Batch]()
+    batches: list[Batch] = []
     if commands.accepted:
         accepted = [
             (h.number, h.id, h.revision, h.key, h.session, h.root, h.created, _pack(blobs.stow_in(h, h.number)))

@@ -15,7 +15,7 @@ from rigray.core.records import AnyRecord, Header, Moved, Warned
 from rigray.core.state import CODE, Run
 from rigray.errors import Failure
 from rigray.journal.reader import StoredRun
-from rigray.journal.sessions import session_history
+from rigray.journal.sessions import latest_turns
 
 if TYPE_CHECKING:
     from rigray.runtime.scheduler import Scheduler
@@ -211,4 +211,6 @@ class Stored:
 
     def _history(self, run: Run) -> bytes | None:
         session, revision = run.header.session, self._engine.catalog.revisions[run.revision]
-        return None if session is None else session_history(self._journal, session, revision)
+        return (
+            None if session is None else self._journal.history_for(run, latest_turns(self._journal, session, revision))
+        )

@@ -184,7 +184,7 @@ def test_history_is_read_while_the_owner_runs(store, local):
     listed = cli("runs", "--store", store, "--json")
     assert [run["id"] for run in json.loads(listed.stdout)] == [bad.id, good.id], listed.stderr
     with contextlib.closing(JournalReader.open(store)) as reader:
-        assert reader.count_by_status() == {"succeeded": 1, "failed": 1}
+        assert sorted(run.status for run in reader.runs("1 = 1")) == ["failed", "succeeded"]
 
 
 def test_a_big_value_is_stored_once_and_comes_back_whole(store, local):
@@ -268,3 +268,33 @@ def test_a_middling_value_is_stored_once_for_each_run(store, local):
     assert app.map(["x" * 1000] * 2) == ["x" * 1000] * 2
     with beside(store) as database:
         assert database.query("SELECT count(*) FROM blobs") == [(2,)]
+
+
+def recalling():
+    def recall(text, history):
+        return [turn["input"][:2] for turn in history]
+
+    given = {"text": "{{ input }}", "history": "{{ history }}"}
+    graph = rigray.TopologyGraph("shop").add_node("ask", type="human", prompt="Go?")
+    return graph.add_node("recall", recall, input=given).add_edge("ask", "recall")
+
+
+def take_turn(app, text):
+    run = app.submit(text, session="chat")
+    app.answer(wait_until(app.pending)[0].id, "yes")  # so that its history is read back from the store
+    return run.result(60)
+
+
+def test_a_turn_does_not_store_the_turns_before_it_again(store, local):
+    app = local(rigray.TopologyGraph("shop").add_node("say", type="template", template="ok"), store=store)
+    for n in range(20):
+        app.run(f"{n:02}" * 2500, session="chat")
+    with beside(store) as database:
+        assert database.query("SELECT sum(length(value)) FROM blobs") == [(20 * 5002,)]
+
+
+def test_a_history_holds_the_latest_turns_that_fit_in_a_value(store, local, monkeypatch):
+    monkeypatch.setattr("rigray.journal.sessions.MAX_VALUE_BYTES", 2500)
+    app = local(recalling(), store=store)
+    seen = [take_turn(app, f"{n:02}" * 500) for n in range(4)]
+    assert seen == [[], ["00"], ["00", "01"], ["01", "02"]]

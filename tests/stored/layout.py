@@ -6,12 +6,13 @@ import msgspec
 
 from rigray.core import evidence, records, trials
 from rigray.errors import Failure
-from rigray.journal import events
+from rigray.journal import blobs, events
 from rigray.spec import cases, messages, registry, revision
 
 STRUCTS = [
     *typing.get_args(records.AnyRecord), records.Header, records.Question, Failure, messages.Usage,
-    events.Arrival, events.DeadLetter, trials.Trial, trials.Side, evidence.Gambler, evidence.Comparison, evidence.Judge,
+    blobs.Turns, events.Arrival, events.DeadLetter, trials.Trial, trials.Side,
+    evidence.Gambler, evidence.Comparison, evidence.Judge,
     revision.Bundle, revision.Version, revision.Limits, revision.Candidate, revision.Node, revision.Edge, revision.Loop,
     revision.Graph, revision.Revision, revision.Change, cases.Case, cases.CaseStep, cases.CaseCall,
 ]  # fmt: skip

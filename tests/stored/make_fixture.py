@@ -66,6 +66,8 @@ async def work(order: dict, history: list, ctx: rigray.Context):
         return [turn["output"] for turn in history]
     if order["do"] == "search":
         return [passage["text"] for passage in await ctx.memory("handbook").search("refund")]
+    if order["do"] == "wait" and history:
+        return history[0]["output"]
     return order.get("text", order["do"])
 
 
@@ -126,6 +128,8 @@ def fill(receiver):
     runs = {
         "large": app.submit({"do": "echo", "text": "blåbær " * 100}, idempotency_key="order-1"),
         "huge": app.submit({"do": "echo", "text": "blåbær " * 2000}),
+        "long": app.submit({"do": "echo", "text": "long " * 100}, session="cy"),
+        "recalling": app.submit({"do": "wait"}, session="cy"),
         "nested": app.submit({"do": "check"}),
         "turn": app.submit({"do": "echo", "text": "I am Ada"}, session="ada"),
         "emitted": app.submit({"do": "emit"}),
@@ -139,6 +143,7 @@ def fill(receiver):
     runs["fork"] = runs["turn"].fork("pack")
     event = post(app.serve(port=0).url + "/hook", {"do": "fail"}, {"Idempotency-Key": "event-1"})[1]["id"]
     wait_until(lambda: app.dead_letters() and receiver.posts and len(runs["running"].steps()) == 2)
+    wait_until(lambda: len(runs["recalling"].steps()) == 2)
     wait_until(lambda: runs["parked"].status == runs["nested"].status == "parked")
     canary = app.canary("pack", "shop_nodes:pack_anew", steps=[0.5])
     for number in range(8):

@@ -56,7 +56,7 @@ def test_a_fixture_holds_no_path_and_no_pickle(ids):
 
 def test_an_old_store_is_read_without_being_deployed(ids):
     statuses = {run["id"]: run["status"] for run in json.loads(cli("runs", "--json", "--limit", 99).stdout)}
-    assert len(statuses) == 19
+    assert len(statuses) == 21
     for status in ("failed", "parked", "queued", "running"):
         assert statuses[ids[status]] == status
 
@@ -78,6 +78,7 @@ def test_an_old_store_is_opened_whole_and_resumed(ids, local, receiver):
 
     Path("mended").touch()
     assert app.get_run(ids["running"]).result(60) == "wait"
+    assert app.get_run(ids["recalling"]).result(60) == "long " * 100
     [inner] = app.pending(ids["nested"])
     assert inner.prompt == 'Sign ["a!", "b!"]?'
     app.answer(inner.id, "signed")

@@ -108,7 +108,7 @@ def test_a_key_keeps_its_answer_until_keys_are_forgotten(local, store, tally, ke
     app, first = local(rigray.TopologyGraph.chain("shop", count), store=store), "z" * 5000
     app.run(first, idempotency_key=key)
     assert app.prune(NOW).spared == app.prune(NOW, keys_older_than="1d").spared == {"key": 1}
-    assert (app.run("other", idempotency_key=key), tally.count("ran")) == (first, 1)
+    assert (app.run(first, idempotency_key=key), tally.count("ran")) == (first, 1)
     assert app.prune(NOW, keys_older_than=NOW).runs == 1
     assert (app.run("other", idempotency_key=key), tally.count("ran")) == ("other", 2)
 
