@@ -31,7 +31,8 @@ _Result = TypeVar("_Result")
 async def connect_to(name: str) -> Deployment:
     """Connect to another deployment, as `rigray.connect` does."""
     connect = pkgutil.resolve_name("rigray.app:connect")  # by name, since `app` assembles this package
-    return await asyncio.to_thread(connect, name)
+    peer: Deployment = await asyncio.to_thread(connect, name)
+    return peer
 
 
 async def insist(connection: Connection, method: str, returns: Any, /, **arguments: Any) -> Any:
