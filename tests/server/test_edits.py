@@ -49,7 +49,7 @@ def test_a_canary_is_promoted_and_a_shadow_aborted(local):
 def test_a_deploy_does_not_silently_undo_an_edit_made_over_http(local):
     app = local(greeter())
     served(app).post("/v1/nodes/greet/swap", {"patch": {"template": "hi"}})
-    with pytest.raises(rigray.Conflict, match="by token@127.0.0.1"):
+    with pytest.raises(rigray.Conflict, match=r"by token@127\.0\.0\.1"):
         app.apply(greeter())
 
 
