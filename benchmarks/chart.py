@@ -1,4 +1,4 @@
-"""Draws the figures: a panel of bars for each workload, then the CPU, memory and start-up of the chain."""
+"""Draws the figures: a panel of bars for each workload, and for the CPU, memory and start-up of the chain."""
 
 import math
 import statistics
@@ -35,10 +35,10 @@ def _panels(results: Results) -> list[Panel]:
     ]
     if len(chain := results.get("chain", {})) > 1:
         panels += [(what, in_, {name: getattr(chain[name], key) for name in chain}) for key, what, in_ in COSTS]
-    return panels
+    return sorted(panels, key=lambda panel: not panel[0].startswith(("chain", "lone")))  # the tall ones together
 
 
-def _draw_panel(axes: Axes, what: str, in_: str, samples: dict[str, list[float]]) -> None:
+def _draw_panel(axes: Axes, room: int, what: str, in_: str, samples: dict[str, list[float]]) -> None:
     is_rate = in_ == "runs/s"
     names = sorted(samples, key=lambda name: statistics.median(samples[name]), reverse=is_rate)
     for place, name in enumerate(names):
@@ -48,7 +48,9 @@ def _draw_panel(axes: Axes, what: str, in_: str, samples: dict[str, list[float]]
         axes.hlines(place, min(values), max(values), color="black", linewidth=0.8)
         axes.annotate(rounded(median), (max(values), place), (4, 0), textcoords="offset points", va="center")
     axes.set_yticks(range(len(names)), [SYSTEMS[name].label for name in names])
-    axes.set(xticks=[], xlim=(0, max(map(max, samples.values())) * 1.18), ylim=(len(names) - 0.4, -0.6))
+    for name, label in zip(names, axes.get_yticklabels(), strict=True):
+        label.set_fontweight("bold" if name == "rigray" else "normal")
+    axes.set(xticks=[], xlim=(0, max(map(max, samples.values())) * 1.18), ylim=(room - 0.4, -0.6))
     axes.tick_params(length=0)
     axes.spines[["top", "right", "bottom"]].set_visible(False)
     axes.set_title(what, loc="left", fontsize=9, fontweight="bold", pad=15)
@@ -58,15 +60,16 @@ def _draw_panel(axes: Axes, what: str, in_: str, samples: dict[str, list[float]]
 
 def draw(results: Results, path: Path) -> bool:
     """Write the chart, in the format of the path's suffix. Return False if nothing was compared."""
-    if not (panels := sorted(_panels(results), key=lambda panel: -(len(panel[2]) // 6))):
+    if not (panels := _panels(results)):
         return False
     rows = [panels[2 * index : 2 * index + 2] for index in range(math.ceil(len(panels) / 2))]
     bars = [max(len(samples) for _, _, samples in row) for row in rows]
     with matplotlib.rc_context({"font.size": 8.5, "svg.hashsalt": "rigray"}):
-        figure = Figure(figsize=(11, 0.2 * sum(bars) + 0.6 * len(rows) + 0.5), layout="constrained")
+        figure = Figure(figsize=(11, 0.2 * sum(bars) + 0.7 * len(rows) + 0.5), layout="constrained")
+        figure.get_layout_engine().set(h_pad=0.1, w_pad=0.1)
         grid = figure.add_gridspec(len(rows), 2, height_ratios=bars)
         for index, panel in enumerate(panels):
-            _draw_panel(figure.add_subplot(grid[divmod(index, 2)]), *panel)
+            _draw_panel(figure.add_subplot(grid[divmod(index, 2)]), bars[index // 2], *panel)
         keys = [Patch(color=colour, label=label) for label, colour in COLOURS.items()]
         about = "Bars are medians, and lines the range over the rounds"
         figure.legend(handles=keys, loc="outside lower center", ncols=len(keys), frameon=False, title=about)

@@ -39,7 +39,7 @@ def table(rows: list[list[str]]) -> str:
 
 def workload_table(workload: str, by_system: dict[str, Figures]) -> str:
     costs = ["CPU ms a run", "PSS MiB", "stored bytes a run", "start-up s"]
-    rows = [["system", "durable", unit(workload), "range", "rigray's lead", *costs]]
+    rows = [["system", "durable", "in flight", unit(workload), "range", "rigray's lead", *costs]]
     for name, figures in by_system.items():
         ours = by_system.get("rigray") if name != "rigray" else None
         samples = [figures.cpu_ms, figures.memory_mib, figures.stored_bytes, figures.start_s]
@@ -47,6 +47,7 @@ def workload_table(workload: str, by_system: dict[str, Figures]) -> str:
             [
                 SYSTEMS[name].label,
                 "yes" if SYSTEMS[name].durable else "no",
+                str(SYSTEMS[name].in_flight(workload)) if unit(workload) == "runs/s" else "",
                 rounded(figures.median),
                 f"{rounded(min(figures.values))} to {rounded(max(figures.values))}",
                 f"{rounded(lead(workload, ours.median, figures.median))}x" if ours else "",

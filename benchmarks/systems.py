@@ -5,6 +5,8 @@ import sys
 from dataclasses import dataclass
 from pathlib import Path
 
+from benchmarks.workloads import WORKLOADS
+
 ROOT = Path(__file__).parent.parent
 RAY = "ray>=2.61,<2.62"
 ENVIRONMENTS = {
@@ -40,7 +42,7 @@ class System:
     durable: bool = False
     """Whether each step is on disk before the next starts."""
     most_in_flight: int = 256
-    """Past this, it gets no faster."""
+    """Enough to keep it busy. More would only queue, and make its turns long."""
 
     @property
     def python(self) -> Path:
@@ -52,6 +54,9 @@ class System:
 
     def does(self, workload: str) -> bool:
         return workload in self.workloads.split()
+
+    def in_flight(self, workload: str) -> int:
+        return min(WORKLOADS[workload].in_flight, self.most_in_flight)
 
 
 _GRAPHS = "chain lone staggered map uneven"

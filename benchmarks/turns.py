@@ -19,8 +19,9 @@ from benchmarks.workloads import Workload
 
 PATIENCE_S = 120
 WARM_UP_S = 1.0
-SETTLE_S = 0.2
-"""A process that wakes first serves the timers that fell due meanwhile."""
+GLANCE_S = 0.2
+MOST_GLANCES = 15
+IDLE_CORES = 0.3
 
 
 class Failed(Exception):
@@ -56,7 +57,7 @@ class Contestant:
         processes.each(self.tree(), psutil.Process.suspend)
 
     def run(self, workload: Workload, seconds: float, in_flight: int | None = None) -> tuple[float, int]:
-        order = [workload.name, seconds, in_flight or min(workload.in_flight, self.system.most_in_flight)]
+        order = [workload.name, seconds, in_flight or self.system.in_flight(workload.name)]
         with contextlib.suppress(BrokenPipeError):
             print(json.dumps(order), file=self._process.stdin, flush=True)
         is_ready = select.select([self._process.stdout], [], [], seconds + PATIENCE_S)[0]
@@ -66,14 +67,24 @@ class Contestant:
         return json.loads(answer)
 
     def take_turn(self, workload: Workload, seconds: float, figures: Figures) -> None:
-        time.sleep(SETTLE_S)
+        self._settle(workload)
         stored, cpu_s = self._stored_bytes(), processes.cpu_s(self.tree())
         value, runs = self.run(workload, seconds)
         figures.values.append(value)
         figures.cpu_ms.append((processes.cpu_s(tree := self.tree()) - cpu_s) / runs * 1000)
         figures.memory_mib.append(processes.pss_mib(tree))
-        if stored:
+        if stored and workload.in_flight > 1:  # a few runs say little, since a database grows by pages
             figures.stored_bytes.append((self._stored_bytes() - stored) / runs)
+
+    def _settle(self, workload: Workload) -> None:
+        """A system that wakes first serves the timers that fell due meanwhile. That must not count against it."""
+        self.run(workload, 0, in_flight=1)
+        tree = self.tree()
+        for _ in range(MOST_GLANCES):
+            before_s = processes.cpu_s(tree)
+            time.sleep(GLANCE_S)
+            if processes.cpu_s(tree) - before_s < GLANCE_S * IDLE_CORES:
+                return
 
     def _stored_bytes(self) -> int:
         """The size that the databases would have after a checkpoint of their write-ahead logs."""
@@ -125,7 +136,9 @@ def compare(
             contestants.append(new := Contestant(system, own[0].graph, folder / system.name, variables))
             with turn(new):
                 new.run(own[0], 0, in_flight=1)
-                results[own[0].name][system.name].start_s.append(time.perf_counter() - new.started)
+                start_s = time.perf_counter() - new.started
+                for workload in own:
+                    results[workload.name][system.name].start_s.append(start_s)
                 new.run(own[0], min(WARM_UP_S, seconds))
         for workload in workloads:
             for _ in range(rounds):

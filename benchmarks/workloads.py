@@ -71,7 +71,7 @@ WORKLOADS = {
     for workload in [
         _line("chain", "10 nodes that add 1, many runs at once", "chain", 256),
         _line("lone", "the chain, one run at a time", "chain", 1),
-        _line("staggered", "the chain, each node sleeping 10 to 30 ms", "staggered", 256),
+        _line("staggered", "10 nodes that sleep 10 to 30 ms", "staggered", 256),
         _map("map", ITEMS),
         _map("big-map", MANY_ITEMS),
         Workload("uneven", "ten 50 ms nodes beside one of 500 ms", "uneven", 1, int, lambda n: 2 * n + CHAIN + 1),

@@ -72,7 +72,7 @@ def test_a_system_is_measured_in_its_own_process_and_one_that_fails_is_left_out(
 
 
 def test_the_report_gives_medians_and_holds_them_against_the_targets():
-    row = ["LangGraph, no checkpoints", "no", "410", "400 to 420", "10.0x", "2.50", "90.0", "", "1.00"]
+    row = ["LangGraph, no checkpoints", "no", "256", "410", "400 to 420", "10.0x", "2.50", "90.0", "", "1.00"]
     assert row in cells(report.workload_table("chain", RESULTS["chain"]))
     assert [(what.split(":")[0], *rest) for what, *rest in cells(report.targets_table(RESULTS))[2:]] == [
         ("chain", "10.000", "at least 8", "yes"),

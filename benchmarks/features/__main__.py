@@ -1,7 +1,8 @@
 """Prints the time and the CPU that a run takes with each feature, and through each interface.
 
 64 runs are in flight, except that the command line and Redis choose for themselves. CPU is that of the caller, the
-actors and Ray, and not that of the model, Redis, PostgreSQL or the collector of traces. Results are checked.
+actors and Ray, and not that of the model, Redis, PostgreSQL or the collector of traces. A row is the median of three
+rounds, and results are checked.
 """
 
 import argparse
@@ -65,8 +66,8 @@ def main() -> None:
             context = multiprocessing.get_context("spawn")
             with concurrent.futures.ProcessPoolExecutor(1, context, enter, (folder, variables)) as caller:
                 for name in filter(names.__contains__, chosen):
-                    costs = caller.submit(measure, name, chosen[name], scale, urls).result()
-                    for interface, (cost, runs) in costs.items():
+                    costs, runs = caller.submit(measure, name, chosen[name], scale, urls).result()
+                    for interface, cost in costs.items():
                         rest_s = cost.cpu_s - cost.caller_s - cost.scheduler_s
                         us = [
                             s / runs * 1e6 for s in (cost.wall_s, cost.cpu_s, cost.caller_s, cost.scheduler_s, rest_s)

@@ -65,7 +65,7 @@ _AGENT = _model(type="agent", tools=["successor"]) | {"tools": {"successor": {"c
 class Feature:
     name: str
     topology: Keys
-    runs: int = 5000
+    runs: int = 3000
     given: Callable[[int], Any] = int
     expected: Callable[[Any], Any] = lambda x: x + 3
     """From the input."""
@@ -92,9 +92,9 @@ FEATURES = {
             given=lambda n: _order(n, 5),
             expected=lambda order: order | {"number": order["number"] + 3},
         ),
-        Feature("100kb", _PASSING, 300, lambda n: f"{n} {_prose(100_000)}", _same, EVERY_INTERFACE),
-        Feature("100kb-records", _PASSING, 150, lambda n: _order(n, 2500), _same),
-        Feature("10mb", _PASSING, 4, lambda n: f"{n} {_prose(10_000_000)}", _same, in_flight=2),
+        Feature("100kb", _PASSING, 150, lambda n: f"{n} {_prose(100_000)}", _same, EVERY_INTERFACE),
+        Feature("100kb-records", _PASSING, 80, lambda n: _order(n, 2500), _same),
+        Feature("10mb", _PASSING, 2, lambda n: f"{n} {_prose(10_000_000)}", _same, in_flight=2),
         Feature("conditions", _line({"call": _call(work.add_one)}, {"condition": "output > 0 and input >= 0"})),
         Feature(
             "templates",
@@ -102,18 +102,18 @@ FEATURES = {
             given=lambda n: f"row {n}",
             expected=lambda text: text + f", {text.upper()}" * 3,
         ),
-        Feature("hub", _HUB, 3000),
-        Feature("model", _model(), 1000, expected=_next),
+        Feature("hub", _HUB),
+        Feature("model", _model(), 600, expected=_next),
         Feature(
             "streaming",
             _model(stream=True),
-            400,
+            300,
             expected=lambda x: _next(x).zfill(CHUNKS),
             interfaces=("async", "stream"),
         ),
-        Feature("agent", _AGENT, 400, expected=_next, interfaces=EVERY_INTERFACE),
+        Feature("agent", _AGENT, 300, expected=_next, interfaces=EVERY_INTERFACE),
         Feature("default-pools", _ADDING | {"execution": {}}),
         Feature("postgres", _ADDING),
-        Feature("tracing", _ADDING, 2000),
+        Feature("tracing", _ADDING, 1500),
     ]
 }
