@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import contextlib
+import hashlib
 import os
 import secrets
 import sys
@@ -23,16 +24,19 @@ class BatchKey:
         self._work = digest([sorted(revision.versions), graph.edges, graph.output])  # a pool may change
         batch = digest([arguments.store and shown(arguments.store), os.fsencode(os.path.abspath(arguments.inputs))])
         self._file = endpoints.endpoint_file(revision.name).with_suffix(f".{batch}.batch")
+        self._content = _content_of(arguments.inputs)
         self.text: str = arguments.key or (not arguments.fresh and self._unfinished(arguments)) or secrets.token_hex(4)
 
     def _unfinished(self, arguments: argparse.Namespace) -> str | None:
         try:
-            work, key = os.fsdecode(self._file.read_bytes()).split(" ", 1)
+            work, content, key = os.fsdecode(self._file.read_bytes()).split(" ", 2)
         except (OSError, ValueError):
             return None
-        if work != self._work:
+        # A file that has changed since its end was reached may be mended, or the next day's under the same name.
+        if work != self._work or content not in ("", self._content):
             raise BadInput(
-                f"the last batch from {arguments.inputs} is unfinished, and the topology has changed since. "
+                f"the last batch from {arguments.inputs} is unfinished, and "
+                f"{'the file' if work == self._work else 'the topology'} has changed since. "
                 f"Give --key {key} to keep its outputs and run the rest, or --fresh to run every line again."
             )
         print(
@@ -42,11 +46,11 @@ class BatchKey:
         )
         return key
 
-    def keep(self) -> None:
+    def keep(self, *, at_end: bool = False) -> None:
         """Write the key down, before any run has it. In a folder that cannot be written to, only --key resumes."""
         with contextlib.suppress(OSError):
             with open(draft := endpoints.home() / f"{self._file.name}.new", "wb") as file:
-                file.write(os.fsencode(f"{self._work} {self.text}"))
+                file.write(os.fsencode(f"{self._work} {self._content if at_end else ''} {self.text}"))
                 file.flush()
                 os.fsync(file.fileno())
             draft.replace(self._file)
@@ -55,3 +59,10 @@ class BatchKey:
         """Have the next batch from this file be a new one."""
         with contextlib.suppress(OSError):
             self._file.unlink()
+
+
+def _content_of(path: str) -> str:
+    if not os.path.isfile(path):  # a pipe, which can be read only once
+        return ""
+    with open(path, "rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()

@@ -197,7 +197,8 @@ class Engine(Board):
         """Have a loaded run that failed try its unfinished steps again, with the same keys."""
         failure = run.ending
         stuck = [name for name in run.open if run.step_key(name) not in run.steps.keys() | run.fans.keys()]
-        if failure and not stuck and (run.steps or run.fans):  # a broken condition would only break again
+        # With no step left, it failed on a condition, which would only break again, or was cancelled as it ended.
+        if failure and not stuck and (run.steps or run.fans or failure.code == CANCELLED.code):
             run.log.append(record := Reopened(self.now))
             restore.apply(run, record, self.catalog)
         self.activate(run)

@@ -80,7 +80,8 @@ class Worker:
         self._attempts: dict[tuple[str, str], _Attempt] = {}
         self._tasks: set[asyncio.Task[None]] = set()
         self._unacknowledged: deque[Result | Report] = deque()
-        self._calls: dict[tuple[str, str, str], tuple[Call, asyncio.Future[Answer]]] = {}
+        self._calls: dict[tuple[str, str], dict[str, tuple[Call, asyncio.Future[Answer]]]] = {}
+        """The calls that wait for an answer, by run and step, and then by key."""
         self._outbox: list[Message] = []
         self._provider: object = None
         self._texts = secrets.Scrubber([*assignment.secrets.values(), *secrets.in_environment().values()])
@@ -126,7 +127,8 @@ class Worker:
         ]
         hello = Hello(self.assignment.worker, self.assignment.lane, attempts, os.getpid(), socket.gethostname())
         printed, self._outbox = [message for message in self._outbox if isinstance(message, Printed)], []
-        link.send([hello, *printed, *self._unacknowledged, *(call for call, _ in self._calls.values())])
+        calls = (call for of_step in self._calls.values() for call, _ in of_step.values())
+        link.send([hello, *printed, *self._unacknowledged, *calls])
 
     def _receive(self, messages: Sequence[Work | Stop | Answer | Ack]) -> None:
         batches: dict[int, list[_Attempt]] = {}
@@ -148,10 +150,8 @@ class Worker:
                     if stopped.context:
                         stopped.context.abandoned = message.for_good
                     self._stop(stopped)
-            elif (waiting := self._calls.pop((message.run, message.step, message.call), None)) and not waiting[
-                1
-            ].done():
-                waiting[1].set_result(message)
+            elif (answer := self._take_call(message.run, message.step, message.call)) and not answer.done():
+                answer.set_result(message)
         for batch in batches.values():
             self._tasks.add(self._loop.create_task(self._run_batch(batch)))
 
@@ -165,13 +165,18 @@ class Worker:
         elif attempt.task:
             attempt.task.cancel()
 
+    def _take_call(self, run: str, step: str, key: str) -> asyncio.Future[Answer] | None:
+        of_step = self._calls.get((run, step), {})
+        waiting = of_step.pop(key, None)
+        if not of_step:
+            self._calls.pop((run, step), None)
+        return waiting[1] if waiting else None
+
     def _cancel_calls(self, work: Work) -> None:
-        for key in [
-            key
-            for key, (call, _) in self._calls.items()
-            if key[:2] == (work.run, work.step) and call.attempt == work.attempt
-        ]:
-            self._calls.pop(key)[1].cancel()
+        for call, answer in list(self._calls.get((work.run, work.step), {}).values()):
+            if call.attempt == work.attempt:
+                self._take_call(call.run, call.step, call.call)
+                answer.cancel()
 
     def _send(self, message: Message) -> None:
         if not self._outbox:
@@ -281,7 +286,7 @@ class Worker:
         if self._values is not None:
             call.value = self._values.value(call.value)
         answer: asyncio.Future[Answer] = self._loop.create_future()
-        self._calls[call.run, call.step, call.call] = (call, answer)
+        self._calls.setdefault((call.run, call.step), {})[call.call] = (call, answer)
         self._send(call)
         return answer
 

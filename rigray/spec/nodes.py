@@ -80,6 +80,8 @@ class NodeSpec(Options):
     """Template keys in which `${NAME}` works too, such as a URL."""
     takes_value: ClassVar[bool] = True
     """Whether the runner needs the step's input even when no template reads it."""
+    default_pool: ClassVar[int | None] = None
+    """For a type whose steps cost next to nothing, the pool that it has in place of the usual one."""
     only_reads: ClassVar[bool] = False
     """Whether its steps change nothing outside, so that a shadow or a replay may run them."""
 

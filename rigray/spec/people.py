@@ -19,6 +19,7 @@ class HumanSpec(NodeSpec):
     template_keys = ("prompt",)
     takes_value = False
     only_reads = True
+    default_pool = 256
 
     prompt: Prompt = "{{ value }}"
     response_schema: Schema | None = None

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import hashlib
+import marshal
 import math
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -19,8 +20,6 @@ encode = msgspec.json.Encoder().encode
 decode = msgspec.json.Decoder().decode
 _decode_items = msgspec.json.Decoder(list[msgspec.Raw]).decode
 _SCALARS = frozenset({int, str, bool, type(None)})
-_SIGNS_OF_LOSS = (b"null", b"NaN", b"Infinity", b"**********")
-"""Pydantic writes these for a float that JSON cannot hold, and for a secret."""
 
 
 class Unstorable(ValueError):
@@ -51,17 +50,21 @@ def _encode_rich(data: object, name: str) -> Value:
     import pydantic_core
 
     value = pydantic_core.to_json(data, by_alias=False)  # a model may read other aliases than it writes
-    may_have_lost = any(sign in value for sign in _SIGNS_OF_LOSS) and not _comes_back(data, value)
-    if may_have_lost and (problem := find_unstorable(data, name)):
+    if _may_have_lost(data, value) and (problem := find_unstorable(data, name)):
         raise Unstorable(problem)
     return value
 
 
-def _comes_back(data: object, value: Value) -> bool:
-    try:
-        return bool(decode(value) == data)
-    except (ValueError, RecursionError):  # a bare NaN
-        return False
+def _may_have_lost(data: object, value: Value) -> bool:
+    """Rule out, without going through the data in Python, a float that JSON cannot hold and a secret."""
+    if b"NaN" in value or b"Infinity" in value:
+        return True
+    if b"null" in value or b"**********" in value:  # which is how a pydantic model writes those
+        try:
+            marshal.dumps(data, 2)  # the quickest way to learn that it is made of built-in types alone
+        except ValueError:
+            return True
+    return False
 
 
 def find_unstorable(data: object, path: str, depth: int = 0) -> str | None:

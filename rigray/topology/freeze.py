@@ -147,7 +147,7 @@ class _Freezer:
 def _limits(spec: NodeSpec, max_pool: int | None) -> Limits:
     least, most = (spec.replicas.min, spec.replicas.max) if spec.replicas else (1, 1)
     return Limits(
-        pool=spec.pool,
+        pool=spec.pool or spec.default_pool,
         max_pool=max_pool,
         queue=spec.queue,
         overflow=spec.overflow,

@@ -67,7 +67,11 @@ def test_repeating_a_batch_that_was_stopped_resumes_it_though_a_line_is_inserted
 
 def test_after_a_failure_only_the_lines_that_are_new_run_and_equal_lines_each_run_once(batch):
     batch("a a bad b", status=1)
-    assert batch("b a mended a a") == ["B", "A", "MENDED", "A", "A"]
+    batch("a a bad b", status=1)
+    assert batch("b a mended a a", status=2) == []  # it could as well be another day's batch
+    assert "the file has changed" in batch.said.err
+    key = batch.said.err.split("--key ")[1].split()[0]
+    assert batch("b a mended a a", "--key", key) == ["B", "A", "MENDED", "A", "A"]
     assert sent() == ["a", "a", "a", "b", "mended"]
 
 

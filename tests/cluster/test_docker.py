@@ -10,7 +10,7 @@ from pathlib import Path
 
 import rigray
 from tests.cluster.machines import run, user_environment
-from tests.postgres_server import PASSWORD, free_port, postgres  # noqa: F401
+from tests.postgres_server import PASSWORD, free_port
 from tests.support import ROOT, need_service
 
 EXAMPLE = ROOT / "examples" / "docker"

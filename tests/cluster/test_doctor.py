@@ -13,7 +13,7 @@ import pytest
 
 import rigray
 from rigray.cli.main import main
-from tests.postgres_server import PASSWORD, postgres, store  # noqa: F401
+from tests.postgres_server import PASSWORD
 
 KEY = "sk-right-0123456789"
 

@@ -1,6 +1,7 @@
 """The Python API: runs, keys, batches, streams, and who owns a deployment."""
 
 import asyncio
+import contextlib
 import itertools
 import os
 import sqlite3
@@ -60,6 +61,25 @@ def test_a_keyed_batch_resumes_and_repeats_only_what_failed(local, tally):
     app.shutdown()
     assert local(counted(tally)).map([1, 0, 2, 5], key="batch", return_exceptions=True)[2:] == [5, 2]
     assert sorted(tally.marks()) == ["0", "0", "1", "2", "5"]
+
+
+def test_a_run_whose_last_step_succeeded_as_it_was_cancelled_gives_that_output_when_its_batch_resumes(local, tally):
+    async def send(x):
+        tally.add("send")
+        with contextlib.suppress(asyncio.CancelledError):
+            await asyncio.Event().wait()
+        return "sent"
+
+    def inputs():
+        yield 1
+        tally.wait_for("send")
+        raise KeyboardInterrupt
+
+    app = local(TopologyGraph.chain("late", send))
+    with pytest.raises(KeyboardInterrupt):
+        app.map(inputs(), key="k")
+    wait_until(lambda: app.runs("cancelled"))
+    assert (app.map([1], key="k"), tally.count("send")) == (["sent"], 1)
 
 
 def test_runs_are_listed_and_found_after_a_restart(local, tally):
