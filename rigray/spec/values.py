@@ -55,7 +55,7 @@ def _encode_rich(data: object, name: str) -> Value:
     return value
 
 
-def _may_have_lost(data: object, value: Value) -> bool:
+def _may_have_lost(data: Any, value: Value) -> bool:
     """Rule out, without going through the data in Python, a float that JSON cannot hold and a secret."""
     if b"NaN" in value or b"Infinity" in value:
         return True
