@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import asyncio
 import concurrent.futures
+import contextlib
 import queue
-from collections.abc import Iterator, Sequence
+from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -105,23 +107,55 @@ class Run:
 
     def stream(self) -> Iterator[Update]:
         """Yield the text streamed so far and the open questions, then what happens until the run ends."""
-        connection, updates = self._connection, queue.SimpleQueue[Progress | None]()
-        ticket, ended = connection.next_ticket(), concurrent.futures.Future[Outcome]()
-        is_lagging = False
+        updates, ended = queue.SimpleQueue[Update | None](), concurrent.futures.Future[Outcome]()
+        with self._followed(updates, ended):
+            yield from iter(updates.get, None)
+        ended.result()
 
-        def take(update: Progress) -> None:
+    async def astream(self) -> AsyncIterator[Update]:
+        """Like `stream`, for `async for`."""
+        updates, ended = queue.SimpleQueue[Update | None](), concurrent.futures.Future[Outcome]()
+        loop, stirred = asyncio.get_running_loop(), asyncio.Event()
+
+        def wake() -> None:
+            with contextlib.suppress(RuntimeError):  # the reader has gone, and its loop with it
+                loop.call_soon_threadsafe(stirred.set)
+
+        with self._followed(updates, ended, wake):
+            while True:
+                while updates.empty():
+                    await stirred.wait()
+                    stirred.clear()
+                if (update := updates.get()) is None:
+                    break
+                yield update
+        ended.result()
+
+    @contextlib.contextmanager
+    def _followed(
+        self,
+        updates: queue.SimpleQueue[Update | None],
+        ended: concurrent.futures.Future[Outcome],
+        wake: Callable[[], None] = lambda: None,
+    ) -> Iterator[None]:
+        """Fill a queue from the connection's thread, and end it with None."""
+        connection, is_lagging = self._connection, False
+
+        def put(update: Update | None) -> None:
+            updates.put(update)
+            wake()
+
+        def take(new: Progress) -> None:
             nonlocal is_lagging
             was_lagging, is_lagging = is_lagging, updates.qsize() >= _STREAM_BUFFER
             if not (is_lagging and was_lagging):
-                updates.put(Progress(self.id, "", "", "lagged") if is_lagging else update)
+                put(Update("lagged", "", "", "") if is_lagging else Update(new.kind, new.node, new.step, new.text))
 
-        connection.followers[ticket] = take
-        ended.add_done_callback(lambda _: updates.put(None))
-        connection.send(Wait(ticket, self.id, follow=True), ended)
+        connection.followers[ticket := connection.next_ticket()] = take
+        ended.add_done_callback(lambda _: put(None))
         try:
-            while update := updates.get():
-                yield Update(update.kind, update.node, update.step, update.text)
-            ended.result()
+            connection.send(Wait(ticket, self.id, follow=True), ended)
+            yield
         finally:
             connection.abandon(ticket, cancel=False)
 

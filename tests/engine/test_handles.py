@@ -198,6 +198,24 @@ def test_a_reader_that_comes_late_is_told_of_an_open_question(local):
     assert next(run.stream()) == rigray.Update("question", "ask", "ask", question.id)
 
 
+def test_a_stream_can_be_awaited(local, tally):
+    async def talk(x, ctx):
+        ctx.stream("one")
+        await tally.gate()
+        ctx.stream("two")
+
+    async def read():
+        texts = []
+        async for update in (await app.asubmit()).astream():
+            if update.kind == "token":
+                texts.append(update.text)
+                tally.open()
+        return texts
+
+    app = local(TopologyGraph.chain("talks", talk))
+    assert asyncio.run(read()) == ["one", "two"]
+
+
 def test_a_tokenizer_s_marker_is_no_credential(local):
     graph = TopologyGraph("cut").add_node(
         "cut", lambda x, eos_token: x.split(eos_token), args={"eos_token": "<|end|1>"}
