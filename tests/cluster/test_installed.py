@@ -81,7 +81,7 @@ def test_installed_without_extras_it_runs_a_topology(user, tmp_path, origin):
     command = [venv / "bin" / "rigray", "run", "topology.yaml", "--input", '"locked out"']
     assert json.loads(run(*command, cwd="work", env=user)) == {"team": "accounts", "ticket": "locked out"}
     refusal = run(*command, "--host=local", "--store=postgresql:///none", cwd="work", env=user, status=2)
-    assert "pip install 'rigray[postgres]'" in refusal
+    assert f"pip install -p {venv / 'bin' / 'python'} 'psycopg[binary]>=" in refusal
 
 
 @pytest.mark.parametrize("folder", [".", "examples/quickstart"], ids=["the root", "a subfolder"])
