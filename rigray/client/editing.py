@@ -59,7 +59,7 @@ class Editing:
     def graph(self) -> TopologyGraph:
         """A copy of the current graph. Changing it changes nothing until it is applied."""
         _, revision = self._current()
-        graph = _graph_of(revision)
+        graph = graph_of(revision)
         digests = sorted({digest for version in revision.versions.values() for digest in version.code})
         graph.bundles = self._connection.request("bundles", dict[str, Bundle], digests=digests)
         return graph
@@ -71,7 +71,7 @@ class Editing:
     def edit(self, *, expect_revision: int | None = None, reason: str = "") -> Iterator[TopologyGraph]:
         """Change the graph in a `with` block, as one revision. Raises `Conflict` if someone else edits it first."""
         number, revision = self._current()
-        graph = _graph_of(revision)
+        graph = graph_of(revision)
         yield graph
         self._commit(graph, number if expect_revision is None else expect_revision, reason)
 
@@ -89,7 +89,7 @@ class Editing:
 
         number, revision = self._current()
         for _ in range(_TRIES):
-            make(graph := _graph_of(revision))
+            make(graph := graph_of(revision))
             try:
                 return self._commit(graph, number, reason)
             except Conflict:
@@ -212,7 +212,7 @@ def apply_package(
     )
 
 
-def _graph_of(revision: Revision) -> TopologyGraph:
+def graph_of(revision: Revision) -> TopologyGraph:
     from rigray.topology.documents import from_document
 
     return from_document(revision.document)
