@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import concurrent.futures
+import contextvars
 import itertools
 import sys
 import threading
@@ -36,6 +37,8 @@ class Connection:
         self.thread = thread
         self.next_ticket = itertools.count(1).__next__
         self.followers: dict[int, Callable[[Progress], None]] = {}
+        self.on_question: Callable[[Followed], None] | None = None
+        """Told when a run asks a person, if its outcome is awaited and its progress is not followed."""
         self.gone: RigrayError | None = None
         self.closed = threading.Event()
         self._dial = dial
@@ -51,7 +54,11 @@ class Connection:
 
     def open(self) -> None:
         """Connect, or raise at once."""
-        self.thread.run(self._dial_once())
+        # In no context of the caller's, or a notebook would show all that nodes ever print under this cell.
+        contextvars.Context().run(self.thread.run, self._dial_once())
+
+    async def _dial_once(self) -> None:
+        await self._dial(self._connected)
 
     async def open_patiently(self) -> None:
         """Connect from the connection's own thread, waiting for a scheduler that is restarting."""
@@ -59,9 +66,6 @@ class Connection:
             await self._dial_once()
         except OSError:
             await self._redial()
-
-    async def _dial_once(self) -> None:
-        await self._dial(self._connected)
 
     # Any thread.
 
@@ -72,6 +76,10 @@ class Connection:
             self._pending.pop(message.ticket, None)
             raise Unavailable(str(self.gone))
         self.post(message)
+
+    def awaits(self, ticket: int) -> bool:
+        """Say whether a ticket's answer is still wanted, and has not come."""
+        return ticket in self._pending
 
     def abandon(self, ticket: int, *, cancel: bool) -> None:
         """Stop waiting for an answer and, with `cancel`, end its run."""
@@ -180,6 +188,8 @@ class Connection:
             elif isinstance(message, Followed):
                 if follower := self.followers.get(message.ticket):
                     follower(message.progress)
+                elif self.on_question and self.awaits(message.ticket):
+                    self.on_question(message)
             elif isinstance(message, Printed):
                 print(message.text, end="", file=sys.stderr if message.stderr else sys.stdout, flush=True)
             else:

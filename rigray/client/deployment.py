@@ -13,6 +13,7 @@ from rigray.client.editing import Editing, change_by_us
 from rigray.client.events import EventOperations
 from rigray.client.observing import Observing
 from rigray.client.pruning import Pruning
+from rigray.client.reminders import Reminder
 from rigray.client.runs import Run, output_of
 from rigray.client.serving import Serving
 from rigray.client.submitting import submission
@@ -55,6 +56,7 @@ class Deployment(Editing, Serving, EventOperations, Observing, Pruning, Tables):
         self._connection = connection
         self._owns = owns
         self._release = release
+        connection.on_question = Reminder(connection)
 
     @property
     def connection(self) -> Connection:
