@@ -5,7 +5,6 @@ from __future__ import annotations
 import asyncio
 import atexit
 import contextlib
-import contextvars
 import importlib
 import logging
 import math
@@ -44,12 +43,20 @@ class _Owned:
 
     store: str
     host: str
-    connection: Connection
     dial: Dial
     handle: Deployment
 
+    def another_handle(self) -> Deployment:
+        """A local host's links work only in its own thread."""
+        return _handle(self.handle.name, self.dial, self.handle.connection.thread if self.host == "local" else None)
+
 
 _owned: dict[str, _Owned] = {}
+
+
+def _running_here(name: str) -> _Owned | None:
+    owned = _owned.get(name)
+    return owned if owned and not owned.handle.connection.gone else None
 
 
 def deploy(
@@ -83,10 +90,9 @@ def deploy(
     launch = Launch(name, location, package.secrets, start_timeout_s=start_timeout, detached=detached)
     if detached:
         return _deploy_detached(launch, address, package, force)
-    owned = _owned.get(name)
-    if owned and not owned.connection.gone and (owned.store, owned.host) == (location, host):
-        _apply(owned.connection, package, force)  # as when a notebook's cell is run again
-        return _handle(name, owned.dial, owned.connection.thread if host == "local" else None)
+    if (owned := _running_here(name)) and (owned.store, owned.host) == (location, host):
+        _apply(owned.handle.connection, package, force)  # as when a notebook's cell is run again
+        return owned.another_handle()
     thread = LoopThread(f"rigray-{name}")
     try:
         dial, release = _start_local(launch, thread) if host == "local" else _start_on_ray(launch, address)
@@ -184,7 +190,7 @@ def _own(
 
     handle = Deployment(connection, owns=True, release=release_all)
     try:
-        _open(connection)
+        connection.open()
     except BaseException:
         release_all()
         raise
@@ -194,14 +200,9 @@ def _own(
     except BaseException:
         handle.shutdown(drain=0)
         raise
-    _owned[launch.name] = _Owned(launch.store, host, connection, dial, handle)
+    _owned[launch.name] = _Owned(launch.store, host, dial, handle)
     atexit.register(handle.shutdown, drain=1)
     return handle
-
-
-def _open(connection: Connection) -> None:
-    """Without this context, in which a notebook would show all that nodes ever print under the cell that deployed."""
-    contextvars.Context().run(connection.open)
 
 
 def _apply(connection: Connection, package: Package, force: bool) -> None:
@@ -292,7 +293,7 @@ def _handle(name: str, dial: Dial, shared_thread: LoopThread | None = None) -> D
     release: Callable[[], None] = (lambda: None) if shared_thread else thread.stop
     connection = Connection(name, thread, dial)
     try:
-        _open(connection)
+        connection.open()
     except BaseException:
         release()
         raise
@@ -311,8 +312,8 @@ def connect(name: str, *, address: str | None = None, token: str | None = None) 
         if address is not None:
             raise BadInput("give a server's URL or a cluster's address, not both")
         return connect_url(name, token)
-    if address is None and (owned := _owned.get(name)) and not owned.connection.gone:
-        return _handle(name, owned.dial, owned.connection.thread if owned.host == "local" else None)
+    if address is None and (owned := _running_here(name)):
+        return owned.another_handle()
     if address is None and (path := endpoints.endpoint_file(name)).exists():
         with contextlib.suppress(OSError, NotFound):  # it was killed, or is restarting
             return _handle(name, _dial_file(path))
