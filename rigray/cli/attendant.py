@@ -75,14 +75,25 @@ class Attendant:
         self._asks, self._waits, self._owns = asks, waits, owns
         self._screen = Screen()
         self._done = threading.Event()
+        self._has_news = threading.Event()
+        """Set when there may be a new question, or the watch is over."""
+        self._has_moved = False
+        """Whether a step has begun or ended since the question on the screen was last seen to be open."""
+        self._polls = False
         self._has_left = False
         self._told: set[str] = set()
+        app.connection.on_question = None
 
     def see_through(self, run: Run) -> Any:
         """Return a run's output. Raises `Parked` if it is left waiting."""
         with self._watching(functools.partial(self._app.pending, run.id)):
-            for update in run.stream() if sys.stderr.isatty() else ():
-                self._screen.show(update)
+            shows_tokens = sys.stderr.isatty()
+            for update in run.stream():
+                self._has_moved |= update.kind != "token"
+                if update.kind in ("question", "code", "lagged"):
+                    self._has_news.set()
+                if shows_tokens:
+                    self._screen.show(update)
             return run.result()
 
     def see_through_or_cancel(self, run: Run) -> Any:
@@ -100,6 +111,7 @@ class Attendant:
         def is_ours(run_id: str) -> bool:
             return (self._app.get_run(run_id).detail().run.idempotency_key or "").startswith(f"{key}:")
 
+        self._polls = True  # a batch's runs are not followed
         return self._watching(lambda: [question for question in self._app.pending() if is_ours(question.run_id)])
 
     @contextlib.contextmanager
@@ -111,6 +123,7 @@ class Attendant:
                 yield
             finally:
                 self._done.set()
+                self._has_news.set()
                 thread.join()
                 self._screen.finish()
         except OutcomeUnknown:
@@ -125,7 +138,8 @@ class Attendant:
 
     def _watch(self, pending: Callable[[], list[Question]]) -> None:
         with contextlib.suppress(Unavailable):  # which the command's own thread reports
-            while not self._done.wait(_LOOK_EVERY_S):
+            is_leaving = False
+            while self._is_time_to_look(polls=self._polls or is_leaving):
                 for question in pending() if self._asks else ():
                     if question.kind == "question" and self._asks:
                         self._ask(question)
@@ -136,6 +150,13 @@ class Attendant:
                     self._has_left = True
                     self._app.close()
                     return
+                is_leaving = bool(blocking) and not self._waits  # as soon as the steps under way have ended
+
+    def _is_time_to_look(self, *, polls: bool) -> bool:
+        """Wait for a reason to look at the questions. Return False when the watch is over."""
+        self._has_news.wait(_LOOK_EVERY_S if polls else None)
+        self._has_news.clear()
+        return not self._done.is_set()
 
     def _tell(self, questions: list[Question]) -> None:
         for question in questions:
@@ -194,7 +215,7 @@ class Attendant:
 
     def _line(self, question: Question) -> str:
         while not select.select([0], [], [], _LOOK_EVERY_S)[0]:
-            if not self._is_open(question):
+            if (self._has_moved or self._polls or self._done.is_set()) and not self._is_open(question):
                 raise _Withdrawn
         try:
             line = os.read(0, 65536)  # a terminal hands over one line at a time
@@ -207,6 +228,7 @@ class Attendant:
         return os.fsdecode(line)
 
     def _is_open(self, question: Question) -> bool:
+        self._has_moved = False
         return not self._done.is_set() and question in self._app.pending(question.run_id)
 
 

@@ -11,11 +11,13 @@ import subprocess
 import sys
 import termios
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
 
 import rigray
+from rigray.cli import attendant
 from rigray.cli.main import main
 from rigray.cli.terminal import Screen, read_answer
 from rigray.testing import Endless, Say, ScriptedServer
@@ -184,6 +186,22 @@ def test_without_a_terminal_the_run_says_how_to_answer_and_waits(start):
     question = command.expect(r"Pay 1\?\s+Answer with yes or no:  rigray answer (\w+) ANSWER")[1]
     assert "has its answer" in cli("answer", question, "yes").stdout
     assert command.finish() == "true\n"
+
+
+def test_a_command_that_waits_on_one_run_asks_the_scheduler_nothing_meanwhile(local, monkeypatch, capsys):
+    monkeypatch.setattr(attendant, "_LOOK_EVERY_S", 0.0)  # so that any polling would be counted at once
+    app = local(rigray.TopologyGraph("desk").add_node("approve", type="human"))
+    looks, pending = [], app.pending
+    monkeypatch.setattr(app, "pending", lambda run_id: looks.append(run_id) or pending(run_id))
+    run = app.submit("Well?")
+    with ThreadPoolExecutor() as pool:
+        waiting = attendant.Attendant(app, "rigray answer", asks=False, waits=True, owns=True)
+        output = pool.submit(waiting.see_through, run)
+        wait_until(lambda: "rigray answer" in capsys.readouterr().err)
+        wait_until(lambda: run.status == "parked")
+        app.answer(pending()[0], "yes")
+        assert output.result() == "yes"
+    assert len(looks) == 2  # at the question, and at the end
 
 
 def test_a_question_is_answered_when_only_the_store_is_left(start, answer):
