@@ -31,7 +31,7 @@ class Update:
     """Something that happened in a run.
 
     `kind` is `started`, `finished` or `failed` for a step; `token` for provisional text; `reset` when a step's text
-    so far is void; `question`, whose `text` is the question's id; or `lagged`, where a slow reader has missed some.
+    so far is void; `lagged`, where a slow reader has missed some; or a `Question`'s kind, with its id as `text`.
     """
 
     kind: str
