@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 import functools
 import sys
 from collections import OrderedDict
@@ -59,6 +60,7 @@ class Callers:
         self.all: set[Caller] = set()
         self.held: OrderedDict[Ticket, tuple[Submit, float]] = OrderedDict()
         """Submissions that wait for room. They are not stored, and their callers have had no answer."""
+        self.one_has_left = asyncio.Event()
         self._scheduler = scheduler
         self._engine = scheduler.engine
         self._waiting: dict[str, list[Ticket]] = {}
@@ -82,6 +84,7 @@ class Callers:
 
     def _left(self, caller: Caller) -> None:
         self.all.discard(caller)
+        self.one_has_left.set()
         for ticket in [*caller.waits, *(ticket for owner, ticket in self.held if owner is caller)]:
             self._forget((caller, ticket))
 
@@ -217,6 +220,15 @@ class Callers:
             self._tell(run_id, stored.header.revision, stored.status, stored.output, stored.failure)
         elif unclear := journal.questions("root = ? AND kind = 'outcome'", [run_id]):
             self._tell_unclear(unclear[0], stored.header.revision)
+        elif asked := journal.questions("root = ?", [run_id], limit=1):
+            self._remind(asked[0])
+
+    def _remind(self, question: Question) -> None:
+        """Those who only wait for a run's outcome hear of its questions too, or they would wait in silence."""
+        following = self._following.get(question.root, ())
+        for caller, ticket in self._waiting.get(question.root, ()):
+            if (caller, ticket) not in following:
+                self.post(caller, Followed(ticket, _as_progress(question)))
 
     def _take_waiting(self, run_id: str) -> list[Ticket]:
         tickets = self._waiting.pop(run_id, [])
@@ -257,6 +269,8 @@ class Callers:
                 self._show(question.root, _as_progress(question))
                 if question.kind == "outcome":
                     self._look_up(question.root)
+                else:
+                    self._remind(question)
 
     def send_mail(self) -> None:
         while self._with_mail:

@@ -104,8 +104,10 @@ class Control:
 
     async def on_last_out(self, caller: Caller) -> None:
         """Wait for the other callers that listen to have gone, as commands that joined do, and take no more runs."""
-        while any(other.wants_prints and other is not caller for other in self._scheduler.callers.all):
-            await asyncio.sleep(0.05)
+        callers = self._scheduler.callers
+        while any(other.wants_prints and other is not caller for other in callers.all):
+            callers.one_has_left.clear()
+            await callers.one_has_left.wait()
         self._engine.draining = True
 
     async def on_shutdown(self, drain_s: float) -> None:

@@ -64,6 +64,8 @@ class Letters:
     def _tool_returned(self, root: str, run_id: str, record: Returned) -> None:
         if record.failure is None and root not in self._held:
             return
+        if record.failure and record.failure.code == "tool_not_approved":  # a person's decision, and no fault
+            return
         id = digest([run_id, record.step, record.call or record.target], 24)
         earlier = self._held.get(root, {}).pop(id, None)
         if record.failure is None:

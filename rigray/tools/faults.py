@@ -59,11 +59,6 @@ class ToolFailed(StepError):
         self.may_continue = may_continue
         """Whether the tool's `on_error` lets an agent answer all the same."""
 
-    @property
-    def is_misuse(self) -> bool:
-        """Whether the call was never made because of its arguments, or because another tool has to run first."""
-        return self.code in (BAD_ARGUMENTS, TOO_EARLY)
-
 
 def outcome_of_status(status: int) -> Outcome:
     """Say what an HTTP error status shows of the request's effect."""

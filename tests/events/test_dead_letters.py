@@ -38,6 +38,19 @@ def test_a_failed_tool_call_is_a_dead_letter_whose_redrive_reopens_its_run(serve
     assert (served.app.dead_letters(), len(receiver.posts)) == ([], 2)
 
 
+def test_a_call_that_a_person_declines_leaves_no_letter_and_raises_no_alert(local, caplog):
+    @rigray.tool(approval=True)
+    def order(item: int) -> str:
+        return "placed"
+
+    app = local(rigray.TopologyGraph("shop", tools=[order]).add_node("place", type="tool", tool="order"))
+    run = app.submit({"item": 7})
+    app.answer(next(update.text for update in run.stream() if update.kind == "question"), False)
+    with pytest.raises(rigray.RunFailed, match="declined"):
+        run.result()
+    assert (app.dead_letters(), [record for record in caplog.records if record.name == "rigray.alerts"]) == ([], [])
+
+
 def test_a_tool_call_that_succeeds_on_a_retry_leaves_no_letter(serve_on_both, receiver):
     receiver.answer = lambda path, data: (200 if len(receiver.posts) == 2 else 422, "", {})
     served = serve_on_both(with_tool(receiver, events={"sources": [HOOK], "retry": AT_ONCE}))
