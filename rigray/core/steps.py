@@ -21,6 +21,7 @@ from rigray.spec.values import NULL, Value, as_text, decode, encode, join_list, 
 MAX_DEATHS = 3
 MIN_FAN_WINDOW = 1024
 """A `for_each` has at most this many unfinished steps, or twice what its pool holds."""
+_UNCLEAR = ("stopped", "actor_died", "outcome_unknown")
 _NEVER_ABSORBED = ("diverged", "budget_exceeded")
 
 Observer = Callable[[Step, Value, Failure | None, float], None]
@@ -392,6 +393,3 @@ class Steps:
             step.deaths += blame and step.slot is not None
             times = f" {step.deaths} times" if step.deaths > 1 else ""
             self.attempt_ended(step, NULL, Failure("actor_died", f"its actor died{times} while running it"))
-
-
-_UNCLEAR = ("stopped", "actor_died", "outcome_unknown")

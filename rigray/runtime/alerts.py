@@ -88,7 +88,7 @@ class Alerts(Extension):
         line = "".join(c if c.isprintable() else ascii(c)[1:-1] for c in f"{self._scheduler.name}: {text}")
         log.warning("%s", line)
         if not isinstance(self._scheduler.host, LocalHost):  # an actor's log is a file that nobody watches
-            self._scheduler.callers.warn(line)
+            self._scheduler.followers.warn(line)
 
     def _send(self, kind: str, subject: str, message: str, run: str | None, count: int) -> None:
         name = self._scheduler.name

@@ -1,10 +1,8 @@
-"""The scheduler's callers: admitting the runs that they submit, and telling them how those go and end."""
+"""The scheduler's callers: admitting the runs that they submit, and telling them how those end."""
 
 from __future__ import annotations
 
 import asyncio
-import functools
-import sys
 from collections import OrderedDict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -12,21 +10,16 @@ from typing import TYPE_CHECKING, Any
 
 from rigray.core.board import Commands
 from rigray.core.engine import FINISHED, Crowding
-from rigray.core.records import Attempted, Header, Opened, Question, Requeued
-from rigray.core.state import Run
+from rigray.core.records import Header, Question
 from rigray.errors import BadInput, Failure, KeyReused, NotFound, Overloaded, RigrayError, Unavailable
 from rigray.observe import traceparent
 from rigray.runtime.links import Link
 from rigray.runtime.masks import Masks
-from rigray.runtime.recent_text import RecentText
 from rigray.spec.messages import (
     Abandon,
     Closing,
-    Followed,
     Message,
     Outcome,
-    Printed,
-    Progress,
     Reply,
     Request,
     Submit,
@@ -38,7 +31,6 @@ if TYPE_CHECKING:
     from rigray.runtime.scheduler import Scheduler
 
 MAX_HELD = 100_000
-_SLOW_READER_BYTES = 4 * 2**20
 
 
 @dataclass(eq=False)
@@ -47,8 +39,6 @@ class Caller:
     outbox: list[Message] = field(default_factory=list)
     waits: dict[int, str] = field(default_factory=dict)
     """The run that each of its tickets waits for."""
-    lagging: set[int] = field(default_factory=set)
-    """The tickets whose progress is being dropped, and that have been told so."""
     wants_prints: bool = False
 
 
@@ -63,17 +53,11 @@ class Callers:
         self.one_has_left = asyncio.Event()
         self._scheduler = scheduler
         self._engine = scheduler.engine
+        self._followers = scheduler.followers
         self._waiting: dict[str, list[Ticket]] = {}
-        self._following: dict[str, list[Ticket]] = {}
         self._uncommitted_keys: dict[str, str] = {}
         self._with_mail: set[Caller] = set()
         self._held_check = 0.0
-        self._recent = RecentText()
-        self._printed: list[Printed] = []
-
-    @functools.cached_property
-    def _masks(self) -> Masks:
-        return Masks.of(self._scheduler)
 
     def join(self, link: Link) -> Caller:
         caller = Caller(link)
@@ -100,7 +84,7 @@ class Callers:
                 self._submit((caller, message.ticket), message)
             elif isinstance(message, Wait):
                 if message.follow:
-                    self._follow((caller, message.ticket), message.run)
+                    self._followers.follow((caller, message.ticket), message.run)
                 self._wait((caller, message.ticket), message.run, is_new=False)
             elif isinstance(message, Abandon):
                 run_id = self._forget((caller, message.ticket))
@@ -221,36 +205,26 @@ class Callers:
         elif unclear := journal.questions("root = ? AND kind = 'outcome'", [run_id]):
             self._tell_unclear(unclear[0], stored.header.revision)
         elif asked := journal.questions("root = ?", [run_id], limit=1):
-            self._remind(asked[0])
-
-    def _remind(self, question: Question) -> None:
-        """Those who only wait for a run's outcome hear of its questions too, or they would wait in silence."""
-        following = self._following.get(question.root, ())
-        for caller, ticket in self._waiting.get(question.root, ()):
-            if (caller, ticket) not in following:
-                self.post(caller, Followed(ticket, _as_progress(question)))
+            self._followers.remind(asked[0], self._waiting[run_id])
 
     def _take_waiting(self, run_id: str) -> list[Ticket]:
         tickets = self._waiting.pop(run_id, [])
-        self._following.pop(run_id, None)
+        self._followers.forget(run_id, tickets)
         for caller, ticket in tickets:
             del caller.waits[ticket]
-            caller.lagging.discard(ticket)
         return tickets
 
     def _forget(self, ticket: Ticket) -> str | None:
         self.held.pop(ticket, None)
-        ticket[0].lagging.discard(ticket[1])
-        run_id = ticket[0].waits.pop(ticket[1], None)
-        for registry in (self._waiting, self._following):
-            if run_id in registry and ticket in registry[run_id]:
-                registry[run_id].remove(ticket)
-                if not registry[run_id]:
-                    del registry[run_id]
+        if (run_id := ticket[0].waits.pop(ticket[1], None)) is not None:
+            self._followers.forget(run_id, [ticket])
+            self._waiting[run_id].remove(ticket)
+            if not self._waiting[run_id]:
+                del self._waiting[run_id]
         return run_id
 
     def _tell(self, run_id: str, revision: int, status: str, value: bytes, failure: Failure | None) -> None:
-        failure = failure and self._masks.masker(run_id).failure(failure)
+        failure = failure and Masks.of(self._scheduler).masker(run_id).failure(failure)
         for caller, ticket in self._take_waiting(run_id):
             self.post(caller, Outcome(ticket, run_id, revision, status, value, failure))
 
@@ -266,11 +240,11 @@ class Callers:
                 self._tell(run.id, run.revision, run.status, run.output, run.ending)
         for question in commands.questions:
             if isinstance(question, Question):
-                self._show(question.root, _as_progress(question))
+                self._followers.show_question(question)
                 if question.kind == "outcome":
                     self._look_up(question.root)
                 else:
-                    self._remind(question)
+                    self._followers.remind(question, self._waiting.get(question.root, ()))
 
     def send_mail(self) -> None:
         while self._with_mail:
@@ -283,70 +257,3 @@ class Callers:
             if for_good:
                 caller.link.send([Closing()])
             caller.link.close()
-
-    # Progress, which is dropped for a reader that has fallen behind.
-
-    def _follow(self, ticket: Ticket, run_id: str) -> None:
-        """Begin with what a late reader has missed: the text so far, and the questions that are open."""
-        self._following.setdefault(run_id, []).append(ticket)
-        questions = self._scheduler.journal.questions("root = ?", [run_id])
-        for progress in (*self._recent.of(run_id), *map(_as_progress, questions)):
-            self.post(ticket[0], Followed(ticket[1], progress))
-
-    def show_records(self, runs: dict[Run, None]) -> None:
-        """Tell followers about the steps in the records that are about to be committed."""
-        self._masks.observe(runs)
-        if self._printed:
-            self._print()
-        for run in runs if self._following else ():
-            root = run.header.root or run.id
-            for record in run.log if root in self._following else ():
-                if isinstance(record, Opened):
-                    self._show(root, Progress(run.id, record.node, record.node, "started"))
-                elif isinstance(record, Requeued):
-                    self._show(root, Progress(run.id, record.node, record.step, "reset"))
-                elif isinstance(record, Attempted):
-                    node = self._engine.catalog.lanes[record.version].version.node
-                    kind, text = ("failed", record.failure.message) if record.failure else ("finished", "")
-                    self._show(root, Progress(run.id, node, record.step, kind, text and self._masks.text(root, text)))
-
-    def pass_on(self, message: Progress | Printed) -> None:
-        if isinstance(message, Progress):
-            run = self._engine.runs.get(message.run)
-            root, step = (run.header.root or run.id, run.steps.get(message.step)) if run else (message.run, None)
-            self._recent.add(root, message, step.attempt if step else 0)
-            self._show(root, message)
-        else:
-            self._printed.append(message)  # until the values that came with it are known
-
-    def warn(self, line: str) -> None:
-        """Show a line of the scheduler's log to whoever is shown what nodes print."""
-        for caller in self._listeners():
-            self.post(caller, Printed("", f"{line}\n", True))
-
-    def _listeners(self) -> list[Caller]:
-        return [caller for caller in self.all if caller.wants_prints and caller.link.backlog() < _SLOW_READER_BYTES]
-
-    def _print(self) -> None:
-        listeners = self._listeners()
-        printed, self._printed = self._printed, []
-        for message in printed:
-            for run_id in message.runs:
-                message.text = self._masks.masker(run_id).text(message.text)
-            for caller in listeners:
-                self.post(caller, message)
-            if not listeners:
-                print(f"[{message.node}] {message.text}", end="", file=sys.stderr, flush=True)
-
-    def _show(self, run_id: str, progress: Progress) -> None:
-        for caller, ticket in self._following.get(run_id, ()):
-            if caller.link.backlog() < _SLOW_READER_BYTES:
-                caller.lagging.discard(ticket)
-                self.post(caller, Followed(ticket, progress))
-            elif ticket not in caller.lagging:
-                caller.lagging.add(ticket)
-                self.post(caller, Followed(ticket, Progress(run_id, "", "", "lagged")))
-
-
-def _as_progress(question: Question) -> Progress:
-    return Progress(question.root, question.node, question.step, question.kind, question.id)

@@ -88,7 +88,7 @@ class Fleet:
         for message in messages:
             kind = type(message)
             if kind is Progress or kind is Printed:
-                self._scheduler.callers.pass_on(message)
+                self._scheduler.followers.pass_on(message)
                 continue
             if kind is not Call and kind is not Alive:
                 member.unacknowledged += 1

@@ -19,6 +19,7 @@ from rigray.runtime.callers import Callers
 from rigray.runtime.control import Control
 from rigray.runtime.extension import EXTENSIONS, Extension
 from rigray.runtime.fleet import Fleet
+from rigray.runtime.followers import Followers
 from rigray.runtime.hosts import Host
 from rigray.runtime.links import Link
 from rigray.runtime.revisions import Revisions
@@ -44,6 +45,7 @@ class Scheduler:
         self.engine = Engine(journal.last_run_number())
         self.store = Stored(self)
         self.fleet = Fleet(self)
+        self.followers = Followers(self)
         self.callers = Callers(self)
         self.revisions = Revisions(self)
         self.extend([pkgutil.resolve_name(name)(self) for name in EXTENSIONS])
@@ -164,7 +166,7 @@ class Scheduler:
             store.fetch_children()
             engine.advance()
         commands = engine.flush()
-        callers.show_records(commands.touched)
+        self.followers.show_records(commands.touched)
         for hook in self._before_commit:
             hook(commands)
         self.journal.commit(commands, engine.now)
