@@ -11,14 +11,13 @@ from typing import Annotated, Any, Literal
 import msgspec
 
 from rigray.client.connection import Connection
-from rigray.client.runs import Run
 from rigray.client.submitting import submission
-from rigray.errors import BadInput, Failure, NotFound, OutcomeUnknown, RunFailed
+from rigray.errors import BadInput, Failure, NotFound
 from rigray.journal.history import RunInfo
-from rigray.spec.messages import Usage
+from rigray.spec.messages import Usage, Wait
 from rigray.spec.revision import Revision
 from rigray.spec.schemas import SchemaCheck
-from rigray.spec.values import digest
+from rigray.spec.values import decode, digest
 
 MAX_HOPS = 32
 RETRY_DELAY_S = 0.25
@@ -125,19 +124,16 @@ class Callee:
         return msgspec.structs.replace(reply, usage=usage)
 
     async def _ending(self, request: Request) -> Reply:
-        while True:
-            try:
-                output = await Run(self._connection, request.run_id, 0).aresult()
-            except OutcomeUnknown:
-                await self._connection.request_async("run_end", None, run_id=request.run_id)
-                continue
-            except RunFailed as error:  # without the traceback, which shows the callee's code
-                message = f"its run {request.run_id} ended with {error.code}: {error.failure}"
-                return request.failed("peer_failed", message, final=error.failure.final or error.code == "cancelled")
-            if problem := await self._problem("output", output):
-                message = f"its run {request.run_id} broke the schema that it exports: {problem}"
-                return request.failed("peer_failed", message)
-            return Reply(request.key, output, attempt=request.attempt)
+        connection, run_id = self._connection, request.run_id
+        while (outcome := await connection.ask_async(Wait(connection.next_ticket(), run_id))).status == "parked":
+            await connection.request_async("run_end", None, run_id=run_id)
+        if failure := outcome.failure:  # without the traceback, which shows the callee's code
+            message = f"its run {run_id} ended with {failure.code}: {failure}"
+            return request.failed("peer_failed", message, final=failure.final or failure.code == "cancelled")
+        if problem := await self._problem("output", output := decode(outcome.value)):
+            message = f"its run {run_id} broke the schema that it exports: {problem}"
+            return request.failed("peer_failed", message)
+        return Reply(request.key, output, attempt=request.attempt)
 
     async def cancel(self, request: Request) -> None:
         """Cancel the request's run, if there is one."""

@@ -304,3 +304,20 @@ def test_two_rays_federate_through_redis_while_both_are_swapped_and_one_is_kille
         with contextlib.chdir(folder), rigray.connect("callee") as theirs:
             assert [run.status for run in theirs.runs(limit=1000)] == ["succeeded"] * len(runs)
     assert [tally.count(f"began {n}") for n in range(20, 60)] == [1] * 40
+
+
+def test_a_call_waits_for_the_peers_operator_but_not_for_a_run_that_has_failed_in_doubt(local):
+    def charge(how):
+        if how == "parks":
+            raise TimeoutError
+        raise rigray.StepError("another service is in doubt", "outcome_unknown")
+
+    peer = local(rigray.TopologyGraph("callee").add_node("charge", charge, effect="once"))
+    app = local(caller(deadline=10))
+    waiting = app.submit("parks")
+    peer.answer(wait_until(peer.pending)[0], "paid")
+    assert waiting.result(60) == "paid"
+    peer.swap("charge", patch={"effect": "idempotent"})
+    with pytest.raises(rigray.RunFailed, match="another service is in doubt") as failed:
+        app.run("fails")
+    assert failed.value.code == "peer_failed"
