@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 _BROKEN_OFF = (TimeoutError, ConnectionResetError, ConnectionAbortedError, BrokenPipeError)
-_OF_HTTP_CLIENTS = frozenset(
+_OF_LIBRARIES = frozenset(
     {
         "IncompleteRead",  # http.client, urllib3
         "ReadTimeout",  # requests, httpx
@@ -13,6 +13,8 @@ _OF_HTTP_CLIENTS = frozenset(
         "RemoteProtocolError",
         "ServerDisconnectedError",  # aiohttp
         "ClientPayloadError",
+        "SMTPServerDisconnected",  # smtplib
+        "TimeoutExpired",  # subprocess
     }
 )
 """Classes for the same that need not have a built-in one as their cause. They are named, so as not to import them."""
@@ -25,7 +27,7 @@ def is_unclear(error: BaseException | None) -> bool:
     while error is not None and id(error) not in seen and (name := type(error).__name__) not in _BEFORE_SENDING:
         if isinstance(error, BaseExceptionGroup):
             return any(map(is_unclear, error.exceptions))
-        if isinstance(error, _BROKEN_OFF) or name in _OF_HTTP_CLIENTS or _is_server_error(error):
+        if isinstance(error, _BROKEN_OFF) or name in _OF_LIBRARIES or _is_server_error(error):
             return True
         seen.add(id(error))
         error = error.__cause__ or (None if error.__suppress_context__ else error.__context__)

@@ -2,7 +2,9 @@
 
 import asyncio
 import http.client
+import smtplib
 import socket
+import subprocess
 import threading
 import urllib.request
 
@@ -60,6 +62,22 @@ def test_a_refused_connection_is_a_plain_failure(post):
         with pytest.raises((OSError, httpx2.HTTPError)) as raised:
             post(f"http://127.0.0.1:{unused.getsockname()[1]}")
     assert not is_unclear(raised.value)
+
+
+def test_a_command_that_is_timed_out_is_unclear():
+    with pytest.raises(subprocess.TimeoutExpired) as raised:
+        subprocess.run(["sleep", "600"], timeout=0.01)
+    assert is_unclear(raised.value)
+
+
+def test_a_mail_server_that_hangs_up_before_its_reply_is_unclear():
+    mail = smtplib.SMTP(local_hostname="localhost")
+    mail.sock, server = socket.socketpair()
+    with server, pytest.raises(smtplib.SMTPServerDisconnected) as raised:  # noqa: PT012
+        server.sendall(b"354 go on\r\n")
+        server.shutdown(socket.SHUT_WR)
+        mail.data("Your invoice")
+    assert is_unclear(raised.value)
 
 
 @pytest.mark.parametrize("whole_step", [True, False])
