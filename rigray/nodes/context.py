@@ -101,6 +101,7 @@ class Context:
         self._work = work
         self._channel = channel
         self._recorded = dict(work.recorded or {})
+        self._task_id: int | None = id(asyncio.current_task()) if work.recorded else None
         self._occurrences: Counter[str] = Counter()
         self._scope: dict[str, Any] | None = None
         self.made_requests = False
@@ -327,6 +328,8 @@ class Context:
 
     async def _check_answers_are_used(self) -> None:
         """New code may word a question anew, once. Code that does so each time would go on asking for ever."""
+        if self._task_id not in (None, id(asyncio.current_task())):  # one of several tasks, which may be the quickest
+            return
         if len(await self._passed_over(lambda key, _: key.startswith(f"{ASK}:"))) > 1:
             self._diverge(
                 "the step asks a different question each time it runs, so no answer reaches it. "
@@ -365,6 +368,8 @@ class BlockingContext:
     def __init__(self, target: Any, loop: asyncio.AbstractEventLoop) -> None:
         self._target = target
         self._loop = loop
+        if isinstance(target, Context):
+            target._task_id = None  # each call has a task of its own, though they come in turn
 
     def __getattr__(self, name: str) -> Any:
         attribute = getattr(self._target, name)

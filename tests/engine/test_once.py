@@ -171,11 +171,15 @@ def test_a_failed_run_ends_only_when_its_once_call_has(local, tally):
     assert tally.marks() == ["begun", "charged"]
 
 
-def test_a_step_that_words_its_question_anew_each_time_has_diverged(local):
-    async def work(x, ctx):
-        return await ctx.ask(f"Go on, at try {ctx.attempt}?")
+@pytest.mark.parametrize("blocks", [False, True])
+def test_a_step_that_words_its_question_anew_each_time_has_diverged(local, blocks):
+    def ask(x, ctx):
+        return ctx.ask(f"Go on, at try {ctx.attempt}?")
 
-    app = local(TopologyGraph.chain("restless", work))
+    async def work(x, ctx):
+        return await ask(x, ctx)
+
+    app = local(TopologyGraph.chain("restless", ask if blocks else work))
     run = app.submit()
     for _ in range(2):
         wait_until(lambda: run.status == "parked")
