@@ -198,5 +198,11 @@ class Attempts:
         self._kill_if_idle(worker)
 
     def _kill_if_idle(self, worker: Worker) -> None:
-        if len(worker.steps) == len(worker.overdue):
+        """Neither an overdue step nor one that has called it can finish while the workers live."""
+        held_up = set[Step]()
+        for step in [step for other in self.workers.values() for step in other.overdue] if worker.overdue else ():
+            held_up.add(step)
+            while step.caller:
+                held_up.add(step := step.caller[0])
+        if held_up.issuperset(worker.steps):
             self._board.out.kills.append(worker.id)

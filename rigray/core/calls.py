@@ -74,6 +74,7 @@ class Calls:
                 self._reply(step, message.call, NULL, None)
             else:
                 self._steps.attempts.wait(step, message.call)
+                self._board.out.touched[step.run] = None  # it may park again, on a call that was open already
             if not (step.calls and message.call in step.calls):
                 self._open(step, message)
 

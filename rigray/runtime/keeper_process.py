@@ -90,9 +90,11 @@ class Keeper:
     async def _start(self, launch: Launch) -> bool:
         self._needed_until = 0
         _, is_new = await asyncio.to_thread(ray_launch.start_scheduler, launch)
-        if earlier := self._deployments.get(launch.name):
-            earlier.cancel()
-        self._deployments[launch.name] = self._spawn(ray_launch.until_gone(launch.name))
+        earlier = self._deployments.get(launch.name)
+        if is_new or earlier is None or earlier.done():  # each watch holds one of the 1,000 calls that an actor takes
+            if earlier:
+                earlier.cancel()
+            self._deployments[launch.name] = self._spawn(ray_launch.until_gone(launch.name))
         return is_new
 
 

@@ -187,3 +187,24 @@ def test_a_step_that_words_its_question_anew_each_time_has_diverged(local, block
     with pytest.raises(rigray.RunFailed, match="a different question each time") as failed:
         run.result(60)
     assert failed.value.code == "diverged"
+
+
+def test_a_step_whose_slower_tasks_have_yet_to_use_their_answers_has_not_diverged(local, tally):
+    async def work(x, ctx):
+        async def slowly(prompt):
+            await (tally.gate() if ctx.attempt > 1 else asyncio.sleep(0))
+            return await ctx.ask(prompt)
+
+        return await asyncio.gather(ctx.ask("First?"), slowly("This?"), slowly("That?"))
+
+    def answer(prompt):
+        wait_until(lambda: run.status in ("parked", "failed"))
+        for question in [question for question in app.pending() if question.prompt == prompt]:
+            app.answer(question, prompt)
+
+    app = local(TopologyGraph.chain("reviews", work))
+    run = app.submit()
+    for prompt in ("This?", "That?", "First?"):
+        answer(prompt)
+    tally.open()
+    assert run.result(60) == ["First?", "This?", "That?"]

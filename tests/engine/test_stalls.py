@@ -91,3 +91,19 @@ def test_a_once_call_that_ends_late_counts_while_its_actor_has_other_work(local,
     assert (late.result(60), tally.count("charged")) == ("receipt", 1)
     tally.open("other")
     other.result(60)
+
+
+def test_a_late_once_call_is_asked_about_though_its_caller_waits_on_the_same_actor(local, tally):
+    def charge():
+        asyncio.run(tally.gate())
+
+    async def work(depth, ctx):
+        return await (ctx.call("work", depth - 1) if depth else ctx.once(charge))
+
+    graph = TopologyGraph("nested").add_node("work", work, timeout=0.5)
+    app = local(graph.add_edge("start", "work").add_call("work", "work"))
+    try:
+        with pytest.raises(OutcomeUnknown):
+            app.submit(1).result(15)
+    finally:
+        tally.open()
