@@ -38,8 +38,6 @@ def run_batch(app: Deployment, attendant: Attendant, lines: InputLines, key: Bat
     output.flush()
     if not failures or lines.total is None or lines.name == "-":  # what next comes down a pipe is another batch
         key.forget()
-    else:
-        key.keep(at_end=True)
     if failures:
         print(f"{failures} failed. To try only those again, {resume}", file=sys.stderr)
     return status

@@ -32,11 +32,11 @@ class BatchKey:
             work, content, key = os.fsdecode(self._file.read_bytes()).split(" ", 2)
         except (OSError, ValueError):
             return None
-        # A file that has changed since its end was reached may be mended, or the next day's under the same name.
-        if work != self._work or content not in ("", self._content):
+        # A file that has changed may have been mended, or be the next day's under the same name.
+        if work != self._work or content != self._content:
             raise BadInput(
                 f"the last batch from {arguments.inputs} is unfinished, and "
-                f"{'the file' if work == self._work else 'the topology'} has changed since. "
+                f"{'this input may be another' if work == self._work else 'the topology has changed since'}. "
                 f"Give --key {key} to keep its outputs and run the rest, or --fresh to run every line again."
             )
         print(
@@ -46,11 +46,11 @@ class BatchKey:
         )
         return key
 
-    def keep(self, *, at_end: bool = False) -> None:
+    def keep(self) -> None:
         """Write the key down, before any run has it. In a folder that cannot be written to, only --key resumes."""
         with contextlib.suppress(OSError):
             with open(draft := endpoints.home() / f"{self._file.name}.new", "wb") as file:
-                file.write(os.fsencode(f"{self._work} {self._content if at_end else ''} {self.text}"))
+                file.write(os.fsencode(f"{self._work} {self._content} {self.text}"))
                 file.flush()
                 os.fsync(file.fileno())
             draft.replace(self._file)
@@ -62,7 +62,7 @@ class BatchKey:
 
 
 def _content_of(path: str) -> str:
-    if not os.path.isfile(path):  # a pipe, which can be read only once
-        return ""
+    if not os.path.isfile(path):  # a pipe, which can be read only once, and so is never known to be the same
+        return secrets.token_hex(8)
     with open(path, "rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()

@@ -171,8 +171,13 @@ class Callers:
         if stored is None:
             return False
         run_id, status = stored.header.id, stored.status
-        if run_id != submit.run and not are_equal(stored.header.input, self._scheduler.scrubber.value(submit.value)):
-            self._refuse(ticket, KeyReused("this idempotency key was used with another input. Use a new key."))
+        value = self._scheduler.scrubber.value(submit.value)
+        if run_id != submit.run and not (
+            stored.header.session == submit.session and are_equal(stored.header.input, value)
+        ):
+            self._refuse(
+                ticket, KeyReused("this idempotency key was used with another input or session. Use a new key.")
+            )
             return True
         if submit.reopen and status in ("failed", "cancelled") and run_id != submit.run:
             assert submit.key is not None

@@ -53,15 +53,20 @@ def sent():
 
 
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGKILL])
-def test_repeating_a_batch_that_was_stopped_resumes_it_though_a_line_is_inserted(batch, stop):
+@pytest.mark.parametrize("inserted", [[], ["new"]])
+def test_repeating_a_batch_that_was_stopped_resumes_it(batch, stop, inserted):
     write("a b slow")
     with subprocess.Popen([sys.executable, "-um", "rigray", *COMMAND], stdout=subprocess.PIPE) as process:
         assert [process.stdout.readline() for _ in range(2)] == [b'"A"\n', b'"B"\n']
         wait_until(Path("started").exists)
         process.send_signal(stop)
     Path("gate").touch()
-    assert batch("new a b slow") == ["NEW", "A", "B", "SLOW"]
-    assert sent() == ["a", "b", "new", "slow"]
+    names, options = [*inserted, "a", "b", "slow"], []
+    if inserted:
+        batch(" ".join(names), status=2)
+        options = ["--key", batch.said.err.split("--key ")[1].split()[0]]
+    assert batch(" ".join(names), *options) == [name.upper() for name in names]
+    assert sent() == sorted(names)
     assert not list(Path(".rigray").glob("*.batch"))
 
 
@@ -69,7 +74,7 @@ def test_after_a_failure_only_the_lines_that_are_new_run_and_equal_lines_each_ru
     batch("a a bad b", status=1)
     batch("a a bad b", status=1)
     assert batch("b a mended a a", status=2) == []  # it could as well be another day's batch
-    assert "the file has changed" in batch.said.err
+    assert "this input may be another" in batch.said.err
     key = batch.said.err.split("--key ")[1].split()[0]
     assert batch("b a mended a a", "--key", key) == ["B", "A", "MENDED", "A", "A"]
     assert sent() == ["a", "a", "a", "b", "mended"]

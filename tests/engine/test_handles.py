@@ -38,6 +38,8 @@ def test_a_used_key_does_not_give_another_input_its_output(local):
     assert app.run({"a": 1, "b": 2}, idempotency_key="k") == app.run({"b": 2, "a": 1}, idempotency_key="k")
     with pytest.raises(rigray.KeyReused):
         app.run({"a": True, "b": 2}, idempotency_key="k")
+    with pytest.raises(rigray.KeyReused):
+        app.run({"a": 1, "b": 2}, idempotency_key="k", session="another's")
 
 
 def test_blocking_calls_work_inside_an_event_loop(local, tally):

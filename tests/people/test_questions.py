@@ -232,3 +232,15 @@ def test_an_answer_comes_as_the_type_that_was_asked_for(local):
     run = app.submit()
     app.answer(questions(app, 1)[0].id, {"note": "fine"})
     assert run.result() == "fine"
+
+
+def test_a_run_parks_again_while_another_of_its_steps_questions_is_open(local):
+    async def work(x, ctx):
+        return await asyncio.gather(ctx.ask("This?"), ctx.ask("That?"))
+
+    app = local(rigray.TopologyGraph.chain("both", work))
+    run = app.submit()
+    for answer in ("one", "two"):
+        wait_until(lambda: run.status == "parked", 15)
+        app.answer(app.pending()[0], answer)
+    assert sorted(run.result(60)) == ["one", "two"]
