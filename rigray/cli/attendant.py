@@ -79,10 +79,11 @@ class Attendant:
         """Set when there may be a new question, or the watch is over."""
         self._has_moved = False
         """Whether a step has begun or ended since the question on the screen was last seen to be open."""
-        self._polls = False
+        self._is_blind = False
+        """Whether it hears only of new questions, and not of steps. A batch's runs are not followed."""
         self._has_left = False
         self._told: set[str] = set()
-        app.connection.on_question = None
+        app.connection.on_question = lambda _: self._has_news.set()
 
     def see_through(self, run: Run) -> Any:
         """Return a run's output. Raises `Parked` if it is left waiting."""
@@ -111,7 +112,7 @@ class Attendant:
         def is_ours(run_id: str) -> bool:
             return (self._app.get_run(run_id).detail().run.idempotency_key or "").startswith(f"{key}:")
 
-        self._polls = True  # a batch's runs are not followed
+        self._is_blind = True
         return self._watching(lambda: [question for question in self._app.pending() if is_ours(question.run_id)])
 
     @contextlib.contextmanager
@@ -139,7 +140,7 @@ class Attendant:
     def _watch(self, pending: Callable[[], list[Question]]) -> None:
         with contextlib.suppress(Unavailable):  # which the command's own thread reports
             is_leaving = False
-            while self._is_time_to_look(polls=self._polls or is_leaving):
+            while self._is_time_to_look(polls=is_leaving):
                 for question in pending() if self._asks else ():
                     if question.kind == "question" and self._asks:
                         self._ask(question)
@@ -215,7 +216,7 @@ class Attendant:
 
     def _line(self, question: Question) -> str:
         while not select.select([0], [], [], _LOOK_EVERY_S)[0]:
-            if (self._has_moved or self._polls or self._done.is_set()) and not self._is_open(question):
+            if (self._has_moved or self._is_blind or self._done.is_set()) and not self._is_open(question):
                 raise _Withdrawn
         try:
             line = os.read(0, 65536)  # a terminal hands over one line at a time
