@@ -75,8 +75,19 @@ class Calls:
             else:
                 self._steps.attempts.wait(step, message.call)
                 self._board.out.touched[step.run] = None  # it may park again, on a call that was open already
-            if not (step.calls and message.call in step.calls):
+            if step.calls and message.call in step.calls:
+                return
+            if earlier := step.spoke(message.call):  # which was called off, and may be inside a `once` call
+                earlier.recall = (step, message)
+            else:
                 self._open(step, message)
+
+    def spoke_left(self, spoke: Step) -> None:
+        """Go on with a call that has waited for the spoke's earlier step to end."""
+        if spoke.recall:
+            step, message = spoke.recall
+            if step.worker is not None and step.attempt == message.attempt:
+                self.begin(step, message)
 
     def _reply(self, step: Step, call: str, value: Value, failure: Failure | None) -> None:
         assert step.worker is not None

@@ -65,7 +65,7 @@ def apply(run: Run, record: r.AnyRecord, catalog: Catalog) -> None:
         case r.Warned() | r.Emitted():
             pass
         case _:
-            if step := find_step(run, record.step):
+            if step := find_step(run, record.step) or run.last_attempts.get(record.step):
                 _apply_to_step(step, record, catalog)
 
 
@@ -128,7 +128,8 @@ def _apply_to_step(
 
 def _finish(step: Step, value: Value) -> None:
     run, fan = step.run, step.fan
-    del run.steps[step.key]
+    was_called_off = step.key not in run.steps
+    del (run.last_attempts if was_called_off else run.steps)[step.key]
     _abandon(step)
     if fan is not None:
         fan.results[step.index] = value
@@ -140,8 +141,8 @@ def _finish(step: Step, value: Value) -> None:
     elif step.caller is None:
         if run.undoing is None:
             run.outputs[step.owner.id] = value
-    elif run.ending:  # its caller was no longer listening, but need not call again if the run is reopened
-        step.caller[0].end_call(step.caller[1], Recorded(value))
+    elif was_called_off or run.ending:
+        step.keep_late_result(value)
 
 
 def _set_aside(spoke: Step) -> None:

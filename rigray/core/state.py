@@ -8,7 +8,7 @@ import msgspec
 
 from rigray.core.records import AnyRecord, Called, Header
 from rigray.errors import Failure
-from rigray.spec.messages import CHILD, ONCE, Answer, Recorded
+from rigray.spec.messages import CHILD, ONCE, Answer, Call, Recorded
 from rigray.spec.plan import Plan, PlanNode
 from rigray.spec.values import NULL, Value
 
@@ -54,7 +54,7 @@ class Run:
         self.steps: dict[str, Step] = {}
         self.fans: dict[str, Fan] = {}
         self.last_attempts: dict[str, Step] = {}
-        """Spoke steps that failed, kept so that calling one again goes on from its recorded calls."""
+        """Spoke steps that failed or were called off, kept so that calling one again goes on from its recorded calls."""
         self.account: Account | None = None
         self.history: Value = b"[]"
         self.rehearsal = False
@@ -131,6 +131,8 @@ class Step:
     """Why the attempt has been told to stop."""
     dropped = False
     """Set when nobody wants its result any more."""
+    recall: tuple[Step, Call] | None = None
+    """For a dropped spoke that has yet to end, a new call to it, which waits for that."""
     stopped_at = 0.0
     tokens = 0
     cost = 0.0
@@ -180,6 +182,13 @@ class Step:
 
     def open_calls(self, *kinds: str) -> list[Called]:
         return [call for call in self.calls.values() if call.kind in kinds] if self.calls else []
+
+    def keep_late_result(self, value: Value) -> None:
+        """This spoke's caller was no longer listening, but need not call again if it is tried again."""
+        assert self.caller is not None
+        caller, call = self.caller
+        if latest := self.run.steps.get(caller.key) or self.run.last_attempts.get(caller.key):
+            latest.end_call(call, Recorded(value))
 
     def spoke(self, call: str) -> Step | None:
         return self.run.steps.get(f"{self.key}/{call}")

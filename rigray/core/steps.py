@@ -100,6 +100,9 @@ class Steps:
         if step.run.ending:
             self._remove(step)
             return
+        if step.calls and step.open_calls(ONCE):  # left by a step that was called off, or whose actor has gone since
+            self.calls.block_on_outcomes(step, "its attempt ended while it was being made")
+            return
         if lane.broken and not step.run.rehearsal:
             self.calls.block_on_code(step, lane.broken)
             return
@@ -306,7 +309,10 @@ class Steps:
         del run.steps[step.key]
         if step.calls:
             self.calls.abandon(step)
-        if step.caller is not None:
+        if step.caller is not None and step.dropped:
+            step.keep_late_result(value)
+            self.calls.spoke_left(step)
+        elif step.caller is not None:
             self.calls.returned(*step.caller, value, None)
         elif fan is not None:
             self._finish_item(step, fan, value)
@@ -344,7 +350,6 @@ class Steps:
         if step.caller is None:
             self.fail_run(step.run, failure)
         else:
-            step.run.last_attempts[step.key] = step
             self.calls.returned(*step.caller, NULL, failure)
 
     def fail_run(self, run: Run, failure: Failure) -> None:
@@ -381,6 +386,9 @@ class Steps:
         for call in step.open_calls(ONCE):
             run.log.append(Warned(f'step "{step.key}" ended with the outcome of "{call.target}" unknown'))
             self._board.out.questions.append((run.id, step.key, call.call))
+        if step.caller is not None:
+            run.last_attempts[step.key] = step
+            self.calls.spoke_left(step)
         if settle and not run.steps:
             self._on_settled(run)
 

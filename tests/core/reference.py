@@ -99,6 +99,23 @@ def random_shape(chance, depth=0):
     return Shape(nodes, spokes, edges, (tail, head) if is_number[tail] and chance.random() < 0.4 else None)
 
 
+def tangled_shape(chance):
+    """One that chance alone seldom gives: a caller fails, and is tried again, while a call of its own is under way."""
+    while True:
+        shape = random_shape(chance)
+        inner = [node.child for node in shape.nodes.values() if node.child]
+        for part in [shape, *inner] if len(shape.nodes) <= 2 else ():
+            groups = [
+                group
+                for node in (*part.spokes.values(), *(part.nodes.values() if part in inner else ()))
+                for group in node.calls
+            ]
+            if any(len(group) > 1 and any(kind == "spoke" for kind, _ in group) for group in groups):
+                for node in (*part.spokes.values(), *part.nodes.values()):
+                    node.is_fussy, node.options["on_error"] = chance.random() < 0.6, "fail"
+                return shape
+
+
 def _dag(ids, edges):
     dag = nx.DiGraph(list(edges))
     dag.add_nodes_from(ids)

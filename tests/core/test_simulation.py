@@ -33,7 +33,11 @@ def test_random_histories_keep_every_guarantee(half):
     )
     @given(st.integers(0, 2**64))
     def play(number):
-        simulate(random.Random(number), PER_TOPOLOGY)
+        try:
+            simulate(random.Random(number), PER_TOPOLOGY)
+        except Exception as error:
+            error.add_note(f"To repeat it: simulate(random.Random({number}), {PER_TOPOLOGY})")
+            raise
 
     play()
 

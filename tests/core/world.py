@@ -22,12 +22,14 @@ from rigray.topology.freeze import freeze
 from tests.core import reference
 from tests.core.actors import Actor
 
+TANGLED = 0.1
+
 
 class Scenario:
     """A random topology, and the revisions that edits will make of it."""
 
     def __init__(self, chance):
-        self.shape = reference.random_shape(chance)
+        self.shape = (reference.tangled_shape if chance.random() < TANGLED else reference.random_shape)(chance)
         graph, versions = self.shape.graph(), Counter()
         self.revisions = [(freeze(graph).revision, {})]
         plain = [node.id for node in (*self.shape.nodes.values(), *self.shape.spokes.values()) if not node.child]

@@ -1,6 +1,7 @@
 """What counts as one `once` call, which ends are unclear, and that nothing has such a call made again."""
 
 import asyncio
+import contextlib
 import http.client
 import smtplib
 import socket
@@ -208,3 +209,52 @@ def test_a_step_whose_slower_tasks_have_yet_to_use_their_answers_has_not_diverge
         answer(prompt)
     tally.open()
     assert run.result(60) == ["First?", "This?", "That?"]
+
+
+@pytest.mark.parametrize("ends", ["before the new call", "after the new call"])
+def test_a_spoke_that_was_called_off_and_is_called_again_does_not_pay_again(local, tally, ends):
+    async def charge():
+        tally.add("charge")
+        await tally.gate()
+        return "paid"
+
+    async def pay(x, ctx):
+        return await ctx.once(charge)
+
+    async def middle(x, ctx):
+        paying = asyncio.create_task(ctx.call("pay", x))
+        await asyncio.to_thread(tally.wait_for, "charge")
+        if ctx.attempt == 1:
+            raise RuntimeError("with its call still open")
+        await asyncio.sleep(0.05)
+        tally.open()
+        return await paying
+
+    async def top(x, ctx):
+        with contextlib.suppress(rigray.CallFailed):
+            return await ctx.call("middle", x)
+        if ends == "before the new call":
+            tally.open()
+            await asyncio.sleep(0.05)
+        raise RuntimeError("again")
+
+    graph = TopologyGraph("nested").add_node("top", top, retries=1, retry_delay=0).add_edge("start", "top")
+    graph.add_node("middle", middle).add_node("pay", pay).add_call("top", "middle").add_call("middle", "pay")
+    assert (local(graph).run(timeout=60), tally.marks()) == ("paid", ["charge"])
+
+
+def test_a_spoke_s_unclear_call_is_not_made_again_when_its_cancelled_run_is_reopened(local, tally):
+    async def pay(x):
+        tally.add("charge")
+        raise TimeoutError
+
+    async def hub(x, ctx):
+        return await ctx.call("pay", x)
+
+    app = local(TopologyGraph.hub("shop", hub, [pay]).swap("pay", effect="once"))
+    for _ in range(2):
+        with pytest.raises(rigray.OutcomeUnknown):
+            app.map([1], key="k")
+        assert app.get_run(app.runs()[0].id).cancel()
+        wait_until(lambda: app.runs("cancelled"))
+    assert tally.marks() == ["charge"]
