@@ -54,7 +54,7 @@ class Run:
         self.steps: dict[str, Step] = {}
         self.fans: dict[str, Fan] = {}
         self.last_attempts: dict[str, Step] = {}
-        """Spoke steps that failed or were called off, kept so that calling one again goes on from its recorded calls."""
+        """Spoke steps that failed or were called off, kept so that a new call goes on from their recorded calls."""
         self.account: Account | None = None
         self.history: Value = b"[]"
         self.rehearsal = False
