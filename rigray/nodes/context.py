@@ -221,7 +221,7 @@ class Context:
             await before()
         if once:
             await self._check_not_diverged(target)
-            await self._request(key, ONCE, target, argument)
+            await self._commit_intent(key, target, argument)
         if provider := export.provider():
             from rigray.nodes.call_spans import traced
 
@@ -288,6 +288,14 @@ class Context:
         if kind == ASK:
             await self._check_answers_are_used()
         return await self._request(key, kind, target, argument)
+
+    async def _commit_intent(self, key: str, target: str, argument: Value) -> None:
+        try:
+            await self._request(key, ONCE, target, argument)
+        except asyncio.CancelledError:
+            if not self.halted:  # else the attempt is ending, and its worker sees to it
+                self._channel.report(Call(self.run_id, self.step, self.attempt, key, ONCE, target, NULL).never_made())
+            raise
 
     async def _request(self, key: str, kind: str, target: str, argument: Value) -> Value:
         self.made_requests = True

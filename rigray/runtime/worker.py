@@ -20,6 +20,7 @@ from rigray.observe import export
 from rigray.runtime.links import Link
 from rigray.spec import secrets
 from rigray.spec.messages import (
+    ONCE,
     STOPPED,
     Ack,
     Alive,
@@ -177,6 +178,8 @@ class Worker:
             if call.attempt == work.attempt:
                 self._take_call(call.run, call.step, call.call)
                 answer.cancel()
+                if call.kind == ONCE:
+                    self._deliver(call.never_made())
 
     def _send(self, message: Message) -> None:
         if not self._outbox:

@@ -123,6 +123,10 @@ class Call(Message):
     target: str
     value: Value
 
+    def never_made(self) -> Report:
+        """Take back the intent of a `once` call that was given up before it was allowed."""
+        return Report(self.run, self.step, self.attempt, self.call, self.kind, self.target, NULL, replay=False)
+
 
 class Report(Message):
     """A step made a call by itself, such as to a model or a tool, and this is how it ended."""

@@ -100,6 +100,9 @@ class Actor:
     def _end(self, attempt, value, failure):
         work = attempt.work
         del self.attempts[work.run, work.step]
+        for call in attempt.asked.values():
+            if call.kind == "once":
+                self._keep(call.never_made())
         self._keep(Result(work.run, work.step, work.attempt, value, failure))
 
     def _keep(self, message):

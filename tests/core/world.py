@@ -213,7 +213,8 @@ class World:
         if moves:
             action, *arguments = self.chance.choice(moves)
             action(*arguments)
-            self.check_pools()
+            if action.__name__ == "take_message":  # nothing else sets an attempt going
+                self.check_pools()
         return bool(moves)
 
     def play(self):
@@ -232,7 +233,7 @@ class World:
                 pass
             self.answer()
             self.wait()
-            idle = 0 if is_busy and self.now < 3000 else idle + 1
+            idle = 0 if is_busy and self.now < 1300 else idle + 1
         raise AssertionError(
             f"deadlock: {[(s.key, s.state) for r in self.engine.runs.values() for s in r.steps.values()]}"
         )

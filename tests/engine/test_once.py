@@ -258,3 +258,19 @@ def test_a_spoke_s_unclear_call_is_not_made_again_when_its_cancelled_run_is_reop
         assert app.get_run(app.runs()[0].id).cancel()
         wait_until(lambda: app.runs("cancelled"))
     assert tally.marks() == ["charge"]
+
+
+@pytest.mark.parametrize("cancels", [False, True])
+def test_a_call_that_is_given_up_before_it_is_allowed_is_not_unclear(local, tally, cancels):
+    async def work(x, ctx):
+        paying = asyncio.create_task(ctx.once(tally.add, "charge"))
+        await asyncio.sleep(0)
+        if cancels:
+            paying.cancel()
+            await asyncio.sleep(0.05)
+        raise ValueError("for another reason")
+
+    app = local(TopologyGraph.chain("early", work))
+    with pytest.raises(rigray.RunFailed) as failed:
+        app.run()
+    assert (failed.value.code, tally.marks(), app.pending()) == ("node_error", [], [])
