@@ -146,6 +146,7 @@ class Outbox:
 
     def settle(self, sink: str, delivered: list[str], failed: dict[str, Failure]) -> None:
         """Forget the events that were delivered. The others are tried again later, or given up."""
+        self._scheduler.tick()  # an edit may just have given these up
         self._scheduler.stir()
         journal, now = self._journal, self._scheduler.engine.now
         for id in delivered:
