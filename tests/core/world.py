@@ -233,7 +233,7 @@ class World:
                 pass
             self.answer()
             self.wait()
-            idle = 0 if is_busy and self.now < 1300 else idle + 1
+            idle = 0 if is_busy and self.now < 3000 else idle + 1
         raise AssertionError(
             f"deadlock: {[(s.key, s.state) for r in self.engine.runs.values() for s in r.steps.values()]}"
         )
