@@ -101,6 +101,14 @@ def test_no_retry_or_fallback_follows_a_timeout(local, tally, whole_step, end):
     assert (app.get_run(app.runs()[0].id).result(60), tally.marks()) == ("paid", ["charge"])
 
 
+def cancel_while_unclear_and_resume(app):
+    for _ in range(2):
+        with pytest.raises(rigray.OutcomeUnknown):
+            app.map([1], key="k")
+        assert app.get_run(app.runs()[0].id).cancel()
+        wait_until(lambda: app.runs("cancelled"))
+
+
 def test_a_cancelled_run_s_unclear_call_is_not_made_again_when_its_batch_resumes(local, tally):
     def charge():
         tally.add("charge")
@@ -110,11 +118,7 @@ def test_a_cancelled_run_s_unclear_call_is_not_made_again_when_its_batch_resumes
         return await ctx.once(charge)
 
     app = local(TopologyGraph.chain("pay", work))
-    for _ in range(2):
-        with pytest.raises(rigray.OutcomeUnknown):
-            app.map([1], key="k")
-        assert app.get_run(app.runs()[0].id).cancel()
-        wait_until(lambda: app.runs("cancelled"))
+    cancel_while_unclear_and_resume(app)
     assert tally.marks() == ["charge"]
 
 
@@ -252,11 +256,7 @@ def test_a_spoke_s_unclear_call_is_not_made_again_when_its_cancelled_run_is_reop
         return await ctx.call("pay", x)
 
     app = local(TopologyGraph.hub("shop", hub, [pay]).swap("pay", effect="once"))
-    for _ in range(2):
-        with pytest.raises(rigray.OutcomeUnknown):
-            app.map([1], key="k")
-        assert app.get_run(app.runs()[0].id).cancel()
-        wait_until(lambda: app.runs("cancelled"))
+    cancel_while_unclear_and_resume(app)
     assert tally.marks() == ["charge"]
 
 
