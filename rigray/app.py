@@ -48,7 +48,10 @@ class _Owned:
 
     def another_handle(self) -> Deployment:
         """A local host's links work only in its own thread."""
-        return _handle(self.handle.name, self.dial, self.handle.connection.thread if self.host == "local" else None)
+        app = _handle(self.handle.name, self.dial, self.handle.connection.thread if self.host == "local" else None)
+        with contextlib.suppress(Unavailable):  # one that is stopping can still be looked at
+            app.connection.listen_to_prints()
+        return app
 
 
 _owned: dict[str, _Owned] = {}

@@ -6,6 +6,7 @@ import asyncio
 import concurrent.futures
 import contextvars
 import itertools
+import os
 import sys
 import threading
 import time
@@ -22,6 +23,8 @@ from rigray.spec.messages import Abandon, Closing, Followed, Outcome, Printed, P
 
 RECONNECT_PATIENCE_S = 120.0
 _NOT_REPEATED = ("edit", "apply", "rollback", "answer")
+_PROGRAM = os.urandom(8).hex()
+"""Tells apart processes with one id, on different machines."""
 _Result = TypeVar("_Result")
 
 Dial = Callable[[Callable[[Link], None]], Awaitable[None]]
@@ -49,7 +52,7 @@ class Connection:
         self._outbox: deque[Submit | Wait | Request | Abandon] = deque()
         self._sent: set[int] = set()
         self._flush_is_due = False
-        self._wants_prints = False
+        self._listening: dict[str, Any] | None = None
         self._redialling: asyncio.Task[None] | None = None
 
     def open(self) -> None:
@@ -144,9 +147,9 @@ class Connection:
         return Request(self.next_ticket(), method, plain)
 
     def listen_to_prints(self) -> None:
-        """Print here what nodes print."""
-        self._wants_prints = True
-        self.request("listen", None)
+        """Print here what nodes print: once, however many connections of this process listen."""
+        self._listening = {"process": f"{_PROGRAM}/{os.getpid()}"}
+        self.request("listen", None, **self._listening)
 
     def close(self) -> None:
         """Hang up, after sending what is waiting. The deployment is not told to do anything."""
@@ -173,8 +176,8 @@ class Connection:
         self._link = link
         link.on_messages = self._receive
         link.on_close = self._disconnected
-        if self._wants_prints:
-            self._outbox.appendleft(Request(0, "listen", {}))
+        if self._listening:
+            self._outbox.appendleft(Request(0, "listen", self._listening))
         self._flush()
 
     def _receive(self, messages: Sequence[Outcome | Reply | Followed | Printed | Closing]) -> None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import asyncio
 from collections import OrderedDict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
@@ -39,7 +39,8 @@ class Caller:
     outbox: list[Message] = field(default_factory=list)
     waits: dict[int, str] = field(default_factory=dict)
     """The run that each of its tickets waits for."""
-    wants_prints: bool = False
+    process: str | None = None
+    """Set if it is to be shown what nodes print. Of the callers in one process, one is sent each line."""
 
 
 Ticket = tuple[Caller, int]
@@ -47,7 +48,7 @@ Ticket = tuple[Caller, int]
 
 class Callers:
     def __init__(self, scheduler: Scheduler) -> None:
-        self.all: set[Caller] = set()
+        self.all: dict[Caller, None] = {}
         self.held: OrderedDict[Ticket, tuple[Submit, float]] = OrderedDict()
         """Submissions that wait for room. They are not stored, and their callers have had no answer."""
         self.one_has_left = asyncio.Event()
@@ -61,13 +62,13 @@ class Callers:
 
     def join(self, link: Link) -> Caller:
         caller = Caller(link)
-        self.all.add(caller)
+        self.all[caller] = None
         link.on_messages = lambda messages: self.receive(caller, messages)
         link.on_close = lambda: self._left(caller)
         return caller
 
     def _left(self, caller: Caller) -> None:
-        self.all.discard(caller)
+        self.all.pop(caller, None)
         self.one_has_left.set()
         for ticket in [*caller.waits, *(ticket for owner, ticket in self.held if owner is caller)]:
             self._forget((caller, ticket))
@@ -211,6 +212,9 @@ class Callers:
             self._tell_unclear(unclear[0], stored.header.revision)
         elif asked := journal.questions("root = ?", [run_id], limit=1):
             self._followers.remind(asked[0], self._waiting[run_id])
+
+    def waiting_for(self, run_ids: Iterable[str]) -> list[Caller]:
+        return [caller for run_id in run_ids for caller, _ in self._waiting.get(run_id, ())]
 
     def _take_waiting(self, run_id: str) -> list[Ticket]:
         tickets = self._waiting.pop(run_id, [])

@@ -96,16 +96,16 @@ class Control:
     def on_status(self) -> Status:
         return status.snapshot(self._scheduler)
 
-    def on_listen(self, caller: Caller) -> None:
+    def on_listen(self, caller: Caller, process: str) -> None:
         """Send this caller what nodes print."""
         if self._engine.draining:
             raise Unavailable(f'"{self._scheduler.name}" is stopping')
-        caller.wants_prints = True
+        caller.process = process
 
     async def on_last_out(self, caller: Caller) -> None:
-        """Wait for the other callers that listen to have gone, as commands that joined do, and take no more runs."""
+        """Wait for the other processes that listen to have gone, as commands that joined do, and take no more runs."""
         callers = self._scheduler.callers
-        while any(other.wants_prints and other is not caller for other in callers.all):
+        while any(other.process not in (None, caller.process) for other in callers.all):
             callers.one_has_left.clear()
             await callers.one_has_left.wait()
         self._engine.draining = True

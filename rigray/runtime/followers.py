@@ -97,13 +97,16 @@ class Followers:
         for caller in self._listeners():
             self._scheduler.callers.post(caller, Printed("", f"{line}\n", True))
 
-    def _listeners(self) -> list[Caller]:
-        return [caller for caller in self._scheduler.callers.all if caller.wants_prints and not _is_slow(caller)]
+    def _listeners(self, run_ids: Iterable[str] = ()) -> list[Caller]:
+        """Pick one caller in each process: one that waits for these runs, so the text comes first, else the newest."""
+        callers = self._scheduler.callers
+        picked = {caller.process: caller for caller in (*callers.all, *callers.waiting_for(run_ids)) if caller.process}
+        return [caller for caller in picked.values() if not _is_slow(caller)]
 
     def _print(self) -> None:
-        listeners = self._listeners()
         printed, self._printed = self._printed, []
         for message in printed:
+            listeners = self._listeners(message.runs)
             for run_id in message.runs:
                 message.text = self._masks.masker(run_id).text(message.text)
             for caller in listeners:

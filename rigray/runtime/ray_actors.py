@@ -5,14 +5,12 @@ from __future__ import annotations
 import asyncio
 import ctypes
 import gc
-import io
 import logging
 import os
 import secrets
 import sys
 import threading
 import warnings
-from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -24,6 +22,7 @@ from rigray.errors import Failure, RigrayError, Unavailable
 from rigray.runtime import endpoints, stream
 from rigray.runtime.links import Link
 from rigray.runtime.loops import LoopThread
+from rigray.runtime.prints import Caught
 from rigray.runtime.worker import Assignment, Worker
 
 if TYPE_CHECKING:
@@ -163,8 +162,7 @@ class NodeActor:
     async def load(self, assignment: Assignment) -> Failure | None:
         try:
             self._worker = worker = Worker(assignment, shared_process=False)
-            sys.stdout = _Forwarded(lambda text: worker.printed(text, stderr=False), 1)
-            sys.stderr = _Forwarded(lambda text: worker.printed(text, stderr=True), 2)
+            sys.stdout, sys.stderr = Caught(worker.lines, stderr=False), Caught(worker.lines, stderr=True)
             await worker.load()
         except RigrayError as error:
             return error.to_failure()
@@ -198,23 +196,3 @@ class NodeActor:
     async def close(self) -> None:
         if self._worker:
             await self._worker.close()
-
-
-class _Forwarded(io.TextIOWrapper):
-    """Stands in for stdout or stderr, and hands whole lines on."""
-
-    def __init__(self, forward: Callable[[str], None], descriptor: int) -> None:
-        super().__init__(io.FileIO(descriptor, "w", closefd=False), encoding="utf-8")
-        self._forward = forward
-        self._partial = threading.local()
-
-    def write(self, text: str) -> int:
-        lines, newline, self._partial.text = (getattr(self._partial, "text", "") + text).rpartition("\n")
-        if newline:
-            self._forward(lines + newline)
-        return len(text)
-
-    def flush(self) -> None:
-        if text := getattr(self._partial, "text", ""):
-            self._partial.text = ""
-            self._forward(text)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import contextvars
+import functools
 import inspect
 import os
 import socket
@@ -18,6 +19,7 @@ from rigray.nodes.failures import describe
 from rigray.nodes.setup import NodeSetup
 from rigray.observe import export
 from rigray.runtime.links import Link
+from rigray.runtime.prints import Lines
 from rigray.spec import secrets
 from rigray.spec.messages import (
     ONCE,
@@ -52,7 +54,7 @@ class Assignment:
 
 
 class _Attempt:
-    __slots__ = ("batch", "context", "stopped", "task", "work")
+    __slots__ = ("batch", "context", "lines", "stopped", "task", "work")
 
     def __init__(self, work: Work) -> None:
         self.work = work
@@ -61,6 +63,7 @@ class _Attempt:
         """Set once it has begun: a task that is cancelled before then never runs at all."""
         self.context: Context | None = None
         self.batch: list[_Attempt] | None = None
+        self.lines: Lines | None = None
 
 
 _running: contextvars.ContextVar[Sequence[_Attempt]] = contextvars.ContextVar("rigray_attempts", default=())
@@ -84,6 +87,9 @@ class Worker:
         self._calls: dict[tuple[str, str], dict[str, tuple[Call, asyncio.Future[Answer]]]] = {}
         """The calls that wait for an answer, by run and step, and then by key."""
         self._outbox: list[Message] = []
+        self._printed: deque[Printed] = deque()
+        """Any thread adds to it. It goes ahead of the outbox, so that no result overtakes what its step printed."""
+        self._stray_lines = Lines(functools.partial(self._print, ()))
         self._provider: object = None
         self._texts = secrets.Scrubber([*assignment.secrets.values(), *secrets.in_environment().values()])
         self._values = self._texts or None
@@ -94,6 +100,7 @@ class Worker:
             runner = self._setup.runner_factory()(self._setup)
             runner = await runner if inspect.isawaitable(runner) else runner
             self._binding = runner if isinstance(runner, Binding) else Binding(runner)
+            self._stray_lines.flush()
             export.set_up()  # only now, since the node's module may have set a provider of its own
         except (Exception, SystemExit) as error:
             await self._setup.close()
@@ -127,9 +134,9 @@ class Worker:
             if isinstance(m, Result) and m.failure is not STOPPED
         ]
         hello = Hello(self.assignment.worker, self.assignment.lane, attempts, os.getpid(), socket.gethostname())
-        printed, self._outbox = [message for message in self._outbox if isinstance(message, Printed)], []
+        self._outbox = []
         calls = (call for of_step in self._calls.values() for call, _ in of_step.values())
-        link.send([hello, *printed, *self._unacknowledged, *calls])
+        link.send([hello, *self._take_printed(), *self._unacknowledged, *calls])
 
     def _receive(self, messages: Sequence[Work | Stop | Answer | Ack]) -> None:
         batches: dict[int, list[_Attempt]] = {}
@@ -187,9 +194,9 @@ class Worker:
         self._outbox.append(message)
 
     def _flush(self) -> None:
-        if self._outbox and self.link:
+        if self.link and (self._outbox or self._printed):
             messages, self._outbox = self._outbox, []
-            self.link.send(messages)
+            self.link.send([*self._take_printed(), *messages] if self._printed else messages)
 
     # Attempts.
 
@@ -269,6 +276,9 @@ class Worker:
         work = attempt.work
         if self._attempts.get((work.run, work.step)) is attempt:
             del self._attempts[work.run, work.step]
+            if lines := (first := attempt.batch[0] if attempt.batch else attempt).lines:
+                lines.flush()
+                first.lines = None  # which refer to the attempt
             result = Result(work.run, work.step, work.attempt, value, failure)
             if context := attempt.context:
                 result.route = context.route
@@ -302,12 +312,24 @@ class Worker:
         progress.text = self._texts.text(progress.text)
         self._send(progress)
 
-    def printed(self, text: str, *, stderr: bool) -> None:
-        """Pass on what the node printed. Any thread may call this."""
+    # What the node prints.
+
+    def lines(self) -> Lines:
+        """Return the lines of the step, or the batch, on whose behalf this task or thread works."""
+        if not (attempts := _running.get()):
+            return self._stray_lines
+        if attempts[0].lines is None:
+            attempts[0].lines = Lines(functools.partial(self._print, attempts))
+        return attempts[0].lines
+
+    def _print(self, attempts: Sequence[_Attempt], text: str, stderr: bool) -> None:
         text = self._texts.text(text).encode(errors="backslashreplace").decode()
-        attempts = _running.get()
         for attempt in attempts:
             if attempt.context and attempt.context.masker:
                 text = attempt.context.masker.text(text)
         runs = list({attempt.work.root or attempt.work.run for attempt in attempts})
-        self._loop.call_soon_threadsafe(self._send, Printed(self._setup.node, text, stderr, runs))
+        self._printed.append(Printed(self._setup.node, text, stderr, runs))
+        self._loop.call_soon_threadsafe(self._flush)
+
+    def _take_printed(self) -> list[Printed]:
+        return [self._printed.popleft() for _ in range(len(self._printed))]

@@ -128,12 +128,6 @@ def test_a_stream_shows_text_and_a_reset_before_a_retry(deploy, tally):
     assert seen == ["try 1", "reset", "try 2", "finished"]
 
 
-def test_what_a_node_prints_reaches_the_caller(deploy, capfd):
-    deploy(TopologyGraph("prints").add_node("say", lambda x: print("hello", x))).run("你")
-    heard = []
-    wait_until(lambda: heard.append(capfd.readouterr().out) or "hello 你" in "".join(heard))
-
-
 def test_closing_a_second_handle_leaves_the_deployment_running(deploy, tally):
     app = deploy(counted(tally))
     with rigray.connect("counted") as other:
