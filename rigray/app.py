@@ -315,6 +315,14 @@ def connect(name: str, *, address: str | None = None, token: str | None = None) 
         if address is not None:
             raise BadInput("give a server's URL or a cluster's address, not both")
         return connect_url(name, token)
+    if app := _find(name, address):
+        return app
+    where = "in that cluster." if address else "from this folder or in this Ray. For a cluster, give its address."
+    others = [other for other in running(address) if other != name]
+    raise NotFound(f'no deployment "{name}" is running {where}{suggest(name, others)}')
+
+
+def _find(name: str, address: str | None) -> Deployment | None:
     if address is None and (owned := _running_here(name)):
         return owned.another_handle()
     if address is None and (path := endpoints.endpoint_file(name)).exists():
@@ -328,9 +336,7 @@ def connect(name: str, *, address: str | None = None, token: str | None = None) 
         if ray_launch.wait_for_scheduler(name) and (actor := ray_actors.find_actor(name)):
             with contextlib.suppress(OSError, Unavailable):
                 return _handle(name, _dial_actor(actor))
-    where = "in that cluster." if address else "from this folder or in this Ray. For a cluster, give its address."
-    others = [other for other in running(address) if other != name]
-    raise NotFound(f'no deployment "{name}" is running {where}{suggest(name, others)}')
+    return None
 
 
 def running(address: str | None = None) -> list[str]:
@@ -359,9 +365,7 @@ def join_live(
     """Return a handle to the running deployment of this very graph, if there is one."""
     from rigray.topology.freeze import freeze
 
-    try:
-        app = connect(graph.id, address=address)
-    except NotFound:
+    if (app := _find(graph.id, address)) is None:
         return None
     with contextlib.ExitStack() as stack:
         stack.enter_context(app)

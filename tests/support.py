@@ -64,6 +64,14 @@ def need_service(is_there, what):
         (pytest.fail if os.environ.get("RIGRAY_REQUIRE_SERVICES") else pytest.skip)(f"needs {what}")
 
 
+def make_certificate(file):
+    """Write a self-signed certificate for 127.0.0.1, and its key, to one file."""
+    subject = ["-subj", "/CN=test", "-addext", "subjectAltName=IP:127.0.0.1"]
+    key = ["-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256", "-nodes", "-keyout", file, "-out", file]
+    subprocess.run(["openssl", "req", "-x509", *key, *subject], check=True, capture_output=True)
+    return file
+
+
 def peak(marks):
     """Return how many steps ran at once, from a "+" as each began and a "-" as it ended."""
     return max(itertools.accumulate({"+": 1, "-": -1}.get(mark, 0) for mark in marks))

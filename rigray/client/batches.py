@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import concurrent.futures
-import contextlib
 import sqlite3
 from collections import deque
 from collections.abc import Generator, Iterable
@@ -30,22 +29,24 @@ class _Places:
         self._seen = sqlite3.connect("", check_same_thread=False)  # which spills to disk, so memory stays flat
         self._seen.execute("CREATE TABLE seen (input TEXT PRIMARY KEY, times INTEGER) WITHOUT ROWID")
 
-    def give(self, submit: Submit) -> None:
-        if submit.key is not None:
-            name = digest(decode(submit.value), 24)  # whatever the order of its fields
-            (times,) = self._seen.execute("SELECT times FROM seen WHERE input = ?", [name]).fetchone() or (0,)
-            self._seen.execute("REPLACE INTO seen VALUES (?, ?)", [name, times + 1])
-            submit.key, submit.reopen = f"{submit.key}:{name}:{times}", True
+    def count(self, name: str) -> int:
+        (times,) = self._seen.execute("SELECT times FROM seen WHERE input = ?", [name]).fetchone() or (0,)
+        self._seen.execute("REPLACE INTO seen VALUES (?, ?)", [name, times + 1])
+        return int(times)
 
     def close(self) -> None:
         self._seen.close()
 
 
+def _place(submit: Submit, places: _Places | None = None) -> None:
+    if submit.key is not None:
+        name = digest(decode(submit.value), 24)  # whatever the order of its fields
+        submit.key, submit.reopen = f"{submit.key}:{name}:{places.count(name) if places else 0}", True
+
+
 def start_keyed(connection: Connection, value: Any, *, key: str | None, session: str | None) -> Run:
     """Start a run that resumes as a batch of one does."""
-    submit = submission(connection, value, wait=False, idempotency_key=key, session=session)
-    with contextlib.closing(_Places()) as places:
-        places.give(submit)
+    _place(submit := submission(connection, value, wait=False, idempotency_key=key, session=session))
     outcome = connection.ask(submit)
     return Run(connection, outcome.run, outcome.revision)
 
@@ -57,7 +58,7 @@ def run_all(
     if window < 1:
         raise BadInput(f"window must be at least 1, not {window}")
     flying: deque[tuple[int, int, concurrent.futures.Future[Any]]] = deque()
-    size, places = 0, _Places()
+    size, places = 0, None if key is None else _Places()
 
     def next_output() -> Any:
         nonlocal size
@@ -81,7 +82,7 @@ def run_all(
                 future.set_exception(error if error is value else BadInput(f"item {index}: {error}"))
                 flying.append((0, 0, future))
             else:
-                places.give(submit)
+                _place(submit, places)
                 flying.append((submit.ticket, len(submit.value), future))
                 size += len(submit.value)
                 connection.send(submit, future)
@@ -90,6 +91,7 @@ def run_all(
         while flying:
             yield next_output()
     finally:
-        places.close()
+        if places:
+            places.close()
         for ticket, _, _ in flying:
             connection.abandon(ticket, cancel=True)

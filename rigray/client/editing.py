@@ -10,6 +10,8 @@ import socket
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
 
+from msgspec.structs import replace
+
 from rigray.client.connection import Connection
 from rigray.client.rollouts import Rollout
 from rigray.errors import BadInput, Conflict
@@ -53,50 +55,28 @@ class Editing:
     @property
     def revision(self) -> int:
         """The number of the current revision."""
-        return self._current()[0]
+        return revision_of(self._connection)[0]
 
     @property
     def graph(self) -> TopologyGraph:
         """A copy of the current graph. Changing it changes nothing until it is applied."""
-        _, revision = self._current()
+        _, revision = revision_of(self._connection)
         graph = graph_of(revision)
         digests = sorted({digest for version in revision.versions.values() for digest in version.code})
         graph.bundles = self._connection.request("bundles", dict[str, Bundle], digests=digests)
         return graph
 
-    def _current(self) -> tuple[int, Revision]:
-        return revision_of(self._connection)
-
     @contextlib.contextmanager
     def edit(self, *, expect_revision: int | None = None, reason: str = "") -> Iterator[TopologyGraph]:
         """Change the graph in a `with` block, as one revision. Raises `Conflict` if someone else edits it first."""
-        number, revision = self._current()
+        number, revision = revision_of(self._connection)
         graph = graph_of(revision)
         yield graph
-        self._commit(graph, number if expect_revision is None else expect_revision, reason)
-
-    def _commit(self, graph: TopologyGraph, expect: int, reason: str) -> Applied:
-        from rigray.topology.freeze import freeze
-
-        change = change_by_us("edit", ", ".join(graph.summary), reason)
-        return self._connection.request(
-            "edit", Applied, package=freeze(graph), change=change, expect=expect, withdraw=sorted(graph.withdrawn)
-        )
+        expect = number if expect_revision is None else expect_revision
+        _commit(self._connection, graph, package_of(graph), change_by_us("edit", reason=reason), expect)
 
     def _edit_node(self, node: str, reason: str, make: Callable[[TopologyGraph], object]) -> Applied:
-        """Make one edit. If another lands first, make it again on top of that, unless that changed the same node."""
-        from rigray.spec.changes import parts
-
-        number, revision = self._current()
-        for _ in range(_TRIES):
-            make(graph := graph_of(revision))
-            try:
-                return self._commit(graph, number, reason)
-            except Conflict:
-                seen, (number, revision) = revision, self._current()
-                if parts(seen).get(f'node "{node}"') != parts(revision).get(f'node "{node}"'):
-                    raise
-        return self._commit(graph, 0, reason)
+        return edit_node(self._connection, node, change_by_us("edit", reason=reason), make)
 
     def swap(
         self,
@@ -186,6 +166,36 @@ class Editing:
         return apply_package(
             self._connection, package_of(graph), change, force=force, dry_run=dry_run, expect=expect_revision
         )
+
+
+def edit_node(
+    connection: Connection,
+    node: str,
+    change: Change,
+    make: Callable[[TopologyGraph], object],
+    check: Callable[[Revision, Package], None] = lambda before, after: None,
+) -> Applied:
+    """Make one edit. If another lands first, make it again on top of that, unless that changed the same node."""
+    from rigray.spec.changes import parts
+
+    number, revision = revision_of(connection)
+    for _ in range(_TRIES):
+        make(graph := graph_of(revision))
+        check(revision, package := package_of(graph))
+        try:
+            return _commit(connection, graph, package, change, number)
+        except Conflict:
+            seen, (number, revision) = revision, revision_of(connection)
+            if parts(seen).get(f'node "{node}"') != parts(revision).get(f'node "{node}"'):
+                raise
+    raise Conflict(f'{_TRIES} other edits in a row came before this one of node "{node}". Try again.')
+
+
+def _commit(connection: Connection, graph: TopologyGraph, package: Package, change: Change, expect: int) -> Applied:
+    change = replace(change, summary=", ".join(graph.summary))
+    return connection.request(
+        "edit", Applied, package=package, change=change, expect=expect, withdraw=sorted(graph.withdrawn)
+    )
 
 
 def package_of(graph: TopologyGraph | str | os.PathLike[str]) -> Package:

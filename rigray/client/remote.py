@@ -15,7 +15,7 @@ from yarl import URL
 
 from rigray.client.connection import Connection
 from rigray.client.deployment import Deployment
-from rigray.client.editing import change_by_us, graph_of
+from rigray.client.editing import change_by_us, graph_of, revision_of
 from rigray.client.rollouts import Rollout
 from rigray.client.serving import TOKEN_VARIABLE, given_token, token_kept_for
 from rigray.errors import BadInput, EditRefused, NotFound
@@ -153,7 +153,7 @@ class RemoteDeployment(Deployment):
     @property
     def graph(self) -> TopologyGraph:
         """A copy of the current graph, without the code of its nodes."""
-        return graph_of(self._current()[1])
+        return graph_of(revision_of(self._connection)[1])
 
     def _edit(self, returns: type[_Result], operation: str, node: str, reason: str, **arguments: Any) -> _Result:
         arguments |= {"node": node, "reason": reason, "author": change_by_us(operation).author}

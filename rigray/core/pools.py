@@ -100,10 +100,6 @@ class Lane:
         self.input = compile_template(version.input)
         self.items = compile_template(version.for_each) if isinstance(version.for_each, str) else None
         self.lock = compile_template(version.lock)
-        config = version.config if version.type == "topology" else {}
-        is_request = bool(config.get("deployment")) and config["mode"] == "request"
-        self.lends_budget = is_request and not config.get("parallel")
-        """Whether its steps hand all that is left of their run's budget to another deployment, and so take turns."""
         self.child = Plan(version.child) if version.child else None
         self.takes_value = "value" in version.reads
         self.reads = tuple(name for name in version.reads if name != "value")

@@ -112,7 +112,7 @@ class Steps:
         if (timeout_s := lane.pool.limits.queue_timeout_s) is not None:
             place = (step.run.id, step.key)
             board.at(board.now + timeout_s, self._queued_too_long, *place, board.now, timeout_s, owner=place)
-        if (lane.lock is not None or lane.lends_budget) and not step.run.rehearsal:
+        if (lane.lock is not None or lane.version.lends_budget) and not step.run.rehearsal:
             try:
                 step.lock = self.lock_name(step)
             except StepError as error:
@@ -121,8 +121,8 @@ class Steps:
     def lock_name(self, step: Step) -> str | None:
         if step.lane.lock is not None:
             return as_text(decode(flow.render(step.run, step.lane.lock, local_values(step, step.value))))
-        account = step.run.account
-        if step.lane.lends_budget and account and any(account.limits.get(name) is not None for name in account.spent):
+        account = step.run.account if step.lane.version.lends_budget else None
+        if account and any(account.limits.get(name) is not None for name in account.spent):
             return f"budget of run {account.root.id}"
         return None
 

@@ -74,6 +74,11 @@ class UnclearOutcome(StepError):
     def __init__(self, message: str) -> None:
         super().__init__(message, "outcome_unknown", final=True)
 
+    @classmethod
+    def after(cls, error: BaseException) -> UnclearOutcome:
+        """Describe the exception, such as a timeout, that has left a call's outcome open."""
+        return cls(f"it ended with {error!r}")
+
 
 class Context:
     """Given to a node's function if it has a parameter named `ctx`, or annotated `rigray.Context`.
@@ -153,7 +158,7 @@ class Context:
                 return await result if inspect.isawaitable(result) else result
             except Exception as error:
                 if is_unclear(error):
-                    raise UnclearOutcome(f"it ended with {error!r}") from error
+                    raise UnclearOutcome.after(error) from error
                 raise
 
         return await self.journaled(ONCE, name, [args, kwargs], perform, once=True)

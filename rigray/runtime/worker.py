@@ -230,7 +230,7 @@ class Worker:
 
     def _describe(self, error: BaseException) -> Failure:
         if self.assignment.version.effect == "once" and not isinstance(error, StepError) and is_unclear(error):
-            return UnclearOutcome(f"it ended with {error!r}").failure
+            return UnclearOutcome.after(error).failure
         return describe(error)
 
     def _enter_span(self, attempt: _Attempt) -> None:

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import asyncio
+import functools
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Annotated, Any
 
 import msgspec
 
-from rigray.client.editing import Editing
+from rigray.client.editing import edit_node
 from rigray.errors import BadInput
 from rigray.server.bodies import parse_json
 from rigray.server.routes import ROUTES, Call, Name, Note, Ordinal, route
@@ -22,46 +23,35 @@ Share = Annotated[float, msgspec.Meta(ge=0, le=1)]
 Patch = dict[str, Any]
 
 
-def _change(call: Call, kind: str, summary: str, reason: str, author: str) -> Change:
-    return Change(kind=kind, summary=summary, reason=reason, author=call.signed(author), process="http")
+def _change(call: Call, kind: str, reason: str, author: str) -> Change:
+    return Change(kind=kind, summary="", reason=reason, author=call.signed(author), process="http")
 
 
-class _Editor(Editing):
-    """Makes one edit of one node from the stored revision. It blocks, so it works in a thread."""
+class _Editor:
+    """Makes one edit of one node from the stored revision."""
 
     def __init__(self, call: Call, node: str, reason: str, author: str) -> None:
-        self._connection = call.server.connection
+        self._call = call
         self._node = node
-        self._change = _change(call, "edit", "", reason, author)
+        self._change = _change(call, "edit", reason, author)
 
     async def make(self, edit: Callable[[TopologyGraph], object], patch: Patch | None = None) -> Applied:
-        def checked(graph: TopologyGraph) -> None:
-            from rigray.server.no_code import check_patch
+        return await asyncio.to_thread(self._make, edit, patch or {})
 
-            check_patch(self._node, graph.node(self._node)["type"], patch or {})
+    def _make(self, edit: Callable[[TopologyGraph], object], patch: Patch) -> Applied:
+        from rigray.server.no_code import check_patch, check_result
+
+        def checked(graph: TopologyGraph) -> None:
+            check_patch(self._node, graph.node(self._node)["type"], patch)
             edit(graph)
 
-        return await asyncio.to_thread(self._edit_node, self._node, self._change.reason, checked)
-
-    def _commit(self, graph: TopologyGraph, expect: int, reason: str) -> Applied:
-        from rigray.server.no_code import check_result
-        from rigray.topology.freeze import freeze
-
-        package = freeze(graph)
-        check_result(self._node, self._base, package)
-        change = msgspec.structs.replace(self._change, summary=", ".join(graph.summary))
-        return self._connection.request(
-            "edit", Applied, package=package, change=change, expect=expect, withdraw=sorted(graph.withdrawn)
-        )
-
-    def _current(self) -> Any:
-        number, self._base = super()._current()
-        return number, self._base
+        connection = self._call.server.connection
+        return edit_node(connection, self._node, self._change, checked, functools.partial(check_result, self._node))
 
     async def start_rollout(self, edit: Callable[[TopologyGraph], TopologyGraph], patch: Patch | None) -> RolloutReport:
         salts = []
         await self.make(lambda graph: salts.append(edit(graph).node(self._node)["candidate"]["salt"]), patch)
-        return await asyncio.to_thread(self.rollout_report, self._node, salts[-1])
+        return await self._call.ask("rollout", RolloutReport, node=self._node, id=salts[-1])
 
 
 @route("POST", "/v1/nodes/{node}/swap")
@@ -126,7 +116,7 @@ async def abort(call: Call, node: Name, reason: Note = "", author: Note = "") ->
 @route("POST", "/v1/rollback")
 async def rollback(call: Call, to: Ordinal | None = None, reason: Note = "", author: Note = "") -> Applied:
     """Append a revision like the one before, or like revision `to`. Repeating it goes further back."""
-    change = _change(call, "rollback", "", reason, author)
+    change = _change(call, "rollback", reason, author)
     applied: Applied = await call.server.connection.request_async("rollback", Applied, change=change, to=to)
     return applied
 

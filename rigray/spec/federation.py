@@ -81,3 +81,6 @@ class TopologyNodeSpec(NodeSpec):
 
     def default_effect(self, uses: dict[str, dict[str, Any]]) -> Effect:
         return "idempotent" if self.deployment else "none"
+
+    def lends_budget(self) -> bool:
+        return self.deployment is not None and self.mode == "request" and not self.parallel

@@ -104,6 +104,10 @@ class NodeSpec(Options):
         """Give the `effect` of a node that sets none."""
         return "none" if self.only_reads else "idempotent"
 
+    def lends_budget(self) -> bool:
+        """Say whether a step hands all that is left of its run's budget to someone else. Such steps take turns."""
+        return False
+
     def uses(self) -> dict[str, list[str] | None]:
         """Name the `models`, `tools`, `memory` and `spokes` that the node may reach. None means all of a section."""
         return {}

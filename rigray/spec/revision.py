@@ -57,6 +57,8 @@ class Version(Frozen, frozen=True, kw_only=True):
     resources: dict[str, float] = {}
     runtime_env: dict[str, Any] = {}
     child: Graph | None = None
+    lends_budget: bool = False
+    """Whether its steps hand on all that is left of their run's budget, and so take turns."""
 
 
 class Limits(Frozen, frozen=True, kw_only=True):

@@ -138,6 +138,7 @@ class _Freezer:
             resources=spec.resources,
             runtime_env=spec.runtime_env,
             child=self.graph(node.child, f"{prefix}{spec.id}.") if node.child else None,
+            lends_budget=spec.lends_budget(),
         )
         version = replace(version, id=digest(version, 12))
         self.versions[version.id] = version

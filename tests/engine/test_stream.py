@@ -1,7 +1,6 @@
 """Who may speak on the stream, and which scheduler an actor serves."""
 
 import asyncio
-import subprocess
 
 import pytest
 import ray
@@ -12,14 +11,12 @@ from rigray.runtime import stream
 from rigray.runtime.ray_actors import NAMESPACE, find_actor
 from rigray.spec.messages import Alive
 from tests.engine.test_kills import is_gone, pid_of
-from tests.support import wait_until
+from tests.support import make_certificate, wait_until
 
 
 def use_tls(monkeypatch, file):
     """Have this process show a new certificate for 127.0.0.1, and trust no other."""
-    subject = ["-subj", "/CN=ray", "-addext", "subjectAltName=IP:127.0.0.1"]
-    key = ["-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256", "-nodes", "-keyout", file, "-out", file]
-    subprocess.run(["openssl", "req", "-x509", *key, *subject], check=True, capture_output=True)
+    make_certificate(file)
     monkeypatch.setenv("RAY_USE_TLS", "1")
     for name in ("RAY_TLS_SERVER_CERT", "RAY_TLS_SERVER_KEY", "RAY_TLS_CA_CERT"):
         monkeypatch.setenv(name, file)

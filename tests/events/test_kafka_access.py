@@ -4,25 +4,20 @@ import asyncio
 import contextlib
 import ssl
 import struct
-import subprocess
 
 import pytest
 
 from rigray.errors import BadInput, Unavailable
 from rigray.events.brokers import open_broker
 from tests.events.broker_servers import new_topic
+from tests.support import make_certificate
 
 API_VERSIONS, SASL_HANDSHAKE = 18, 17
 
 
 @pytest.fixture(scope="module")
 def certificate(tmp_path_factory):
-    """A file with a self-signed certificate for 127.0.0.1, and its key."""
-    file = tmp_path_factory.mktemp("tls") / "both.pem"
-    subject = ["-subj", "/CN=gate", "-addext", "subjectAltName=IP:127.0.0.1"]
-    key = ["-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256", "-nodes", "-keyout", file, "-out", file]
-    subprocess.run(["openssl", "req", "-x509", *key, *subject], check=True, capture_output=True)
-    return file
+    return make_certificate(tmp_path_factory.mktemp("tls") / "both.pem")
 
 
 async def read_frame(reader):

@@ -123,17 +123,23 @@ def test_cancelling_the_caller_cancels_the_peers_run(local, start_callee, via, t
     wait_until(lambda: statuses(peer) == ["cancelled"])
 
 
-def test_the_peer_is_bound_by_what_is_left_of_the_budget_and_charged_to_it(local, via, tally):
+@pytest.fixture
+def spending_callee(local, via, tally):
+    """Serves a peer that spends a step on each item of its input."""
+
     def step(item):
         tally.add("step")
 
     theirs = rigray.TopologyGraph("callee", exports={"via": via})
     theirs.add_node("each", step, for_each=True, pool=1)
+    local(theirs).serve(port=0)
+
+
+def test_the_peer_is_bound_by_what_is_left_of_the_budget_and_charged_to_it(local, via, tally, spending_callee):
     ours = rigray.TopologyGraph("caller", budget={"steps": 10})
     for id in ("first", "second"):
         ours.add_node(id, type="topology", deployment="callee", via=via, input="{{ input }}", on_error="continue")
     ours.add_edge("first", "second")
-    local(theirs).serve(port=0)
     app = local(ours)
     assert app.run([0] * 4) == [None] * 4
     with pytest.raises(rigray.RunFailed, match="steps budget") as caught:
@@ -142,15 +148,9 @@ def test_the_peer_is_bound_by_what_is_left_of_the_budget_and_charged_to_it(local
     assert tally.count("step") == 8 + 8
 
 
-def test_calls_that_are_made_at_once_together_keep_to_the_budget(local, via, tally):
-    def step(item):
-        tally.add("step")
-
-    theirs = rigray.TopologyGraph("callee", exports={"via": via})
-    theirs.add_node("each", step, for_each=True, pool=1)
+def test_calls_that_are_made_at_once_together_keep_to_the_budget(local, via, tally, spending_callee):
     ours = rigray.TopologyGraph("caller", budget={"steps": 12})
     ours.add_node("ask", type="topology", deployment="callee", via=via, for_each=True)
-    local(theirs).serve(port=0)
     app = local(ours)
     assert app.run([[0] * 9, [0]]) == [[None] * 9, [None]]  # which equal shares would refuse
     with pytest.raises(rigray.RunFailed, match="steps budget"):
