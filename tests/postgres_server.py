@@ -9,13 +9,13 @@ import contextlib
 import os
 import secrets
 import shutil
-import socket
 import subprocess
 import tempfile
 from pathlib import Path
 
 import pytest
 
+from tests.events.broker_servers import free_port
 from tests.support import need_service
 
 PASSWORD = "tiger-lily-4711"
@@ -27,11 +27,6 @@ def programs():
         return Path(named)
     found = [*sorted(Path("/usr/lib/postgresql").glob("*/bin/initdb"), reverse=True), shutil.which("initdb")]
     return Path(found[0]).parent if found[0] else None
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return listener.getsockname()[1]
 
 
 class PostgresServer:

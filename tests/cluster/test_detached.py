@@ -1,5 +1,6 @@
 """Deployments that outlive their maker, on a machine with no Ray of its own."""
 
+import contextlib
 import json
 import os
 import shutil
@@ -8,6 +9,7 @@ import socket
 import sys
 from pathlib import Path
 
+import psutil
 import pytest
 
 import rigray
@@ -43,7 +45,11 @@ def user():
 
 
 def keeper(environment):
-    [process] = [process for process in started_with(environment) if "keeper_process" in process.cmdline()[-1]]
+    def is_keeper(process):
+        with contextlib.suppress(psutil.NoSuchProcess):  # one of Ray's may be ending, or have no command line yet
+            return "rigray.runtime.keeper_process" in process.cmdline()
+
+    [process] = filter(is_keeper, started_with(environment))
     return process
 
 

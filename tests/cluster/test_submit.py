@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import socket
 import subprocess
 import time
 import types
@@ -12,10 +13,14 @@ import yaml
 
 import rigray
 from tests.cluster.machines import MARK, actors, other_process, run, stock_ray_environment
-from tests.postgres_server import free_port
 from tests.support import ROOT, more, need_service, traffic, wait_until
 
 SSHD = shutil.which("sshd", path=f"{os.environ['PATH']}:/usr/sbin")
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return listener.getsockname()[1]
 
 
 def start_sshd(keys, remote):
@@ -86,6 +91,7 @@ def swap_under_load(command, folder, environment):
         assert app.runs("failed") == []
         assert actors(app, "triage") == untouched
 
+        wait_until(lambda: len(actors(app, "redact")) == 1)  # or the old one could exit between listing and killing
         for pid in (*actors(app, "redact"), app.status().pid):  # both scripts, and their jobs, have gone
             os.kill(pid, 9)
         assert app.run("refund 4111 1111 1111 1111") == {"team": "billing", "ticket": "refund [card]"}

@@ -1,5 +1,6 @@
 """After `kill -9` of a node, the scheduler or everything, runs finish and no committed step runs again."""
 
+import contextlib
 import os
 import signal
 import subprocess
@@ -154,7 +155,7 @@ def test_a_killed_program_leaves_no_process_and_resumes_when_it_is_run_again(pro
     family = psutil.Process(first.pid).children(recursive=True)
     assert len(family) > 3
     for pid in [first.pid, *(process.pid for process in family if everything)]:
-        if not is_gone(pid):
+        with contextlib.suppress(ProcessLookupError):  # each dies with its parent, and may have by now
             os.kill(pid, signal.SIGKILL)
     wait_until(lambda: all(is_gone(process.pid) for process in family))
     tally.open()

@@ -113,6 +113,7 @@ def test_questions_are_answered_and_typing_outlasts_a_refresh(page, visit, local
     page.get_by_label("days").fill("3")
     press(page, "Send")
     assert run.result(60) == {"text": "Sorry", "days": 3}
+    expect(page.get_by_text("What shall we say?")).to_have_count(0)  # the link moves up when that card goes
     page.get_by_role("link", name=other.id).click()
     confirm(page, "Cancel run")
     assert other.status == "cancelled"
@@ -160,6 +161,7 @@ def test_a_dead_letter_is_redriven_or_dropped_and_a_revision_restored(page, visi
     expect(page.locator("tbody tr")).to_have_count(2)
     page.locator("tbody a").first.click()
     confirm(page, "Drop")
+    expect(page.locator("nav .count")).to_have_text("1")  # the menu is drawn anew for it, which would swallow a click
     page.get_by_role("link", name="Revisions").click()
     confirm(page, "Roll back to this")
     page.get_by_role("link", name="Dead letters").click()

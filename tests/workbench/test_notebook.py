@@ -5,6 +5,7 @@ from xml.etree import ElementTree
 import nbclient
 import nbformat
 import pandas as pd
+from traitlets.config import Config
 
 import rigray
 from tests.support import ROOT, wait_until
@@ -27,7 +28,9 @@ def taken(html):
 
 def test_the_example_notebook_runs_in_a_kernel(tmp_path):
     notebook = nbformat.read(ROOT / "examples/notebook/hot_swap.ipynb", as_version=4)
-    nbclient.NotebookClient(notebook, timeout=150, resources={"metadata": {"path": tmp_path}}).execute()
+    # Over TCP, Jupyter picks five ports and lets them go, for any other worker to take before the kernel has started.
+    config = Config(KernelManager={"transport": "ipc", "ip": "kernel"})
+    nbclient.NotebookClient(notebook, config=config, timeout=150, resources={"metadata": {"path": tmp_path}}).execute()
     shown = {cell.id: out.data for cell in notebook.cells for out in cell.get("outputs", ()) if "data" in out}
     assert set(states(shown["graph"]["image/svg+xml"])) == {"classify", "refund", "answer", "reply"}
     assert shown["deploy"]["text/plain"] == "'Order 17 will be refunded.'"
