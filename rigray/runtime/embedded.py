@@ -25,7 +25,7 @@ from pathlib import Path
 from typing import Any
 
 import ray
-from ray._private import ray_constants, services, utils, worker
+from ray._private import ray_constants, services, state, utils, worker
 from ray._private.accelerators import tpu
 from ray._private.node import Node
 from ray.exceptions import RayError
@@ -116,10 +116,32 @@ def _replaced(names: Callable[[], list[tuple[Any, str, Any]]] = replacements) ->
         yield
 
 
+@contextlib.contextmanager
+def _keeping_sigterm() -> Iterator[None]:
+    """Ray would replace the program's handler with one that prints a crash report."""
+    handler = signal.getsignal(signal.SIGTERM)
+    try:
+        yield
+    finally:
+        if handler is not None and threading.current_thread() is threading.main_thread():
+            signal.signal(signal.SIGTERM, handler)
+
+
 def join(address: str) -> None:
     """Join a cluster as quietly as our own Ray is started."""
-    with _replaced(lambda: [_QUIET]):
+    with _replaced(lambda: [_QUIET]), _keeping_sigterm():
         ray.init(address, logging_level=logging.ERROR, log_to_driver=False)
+
+
+def has_joined(address: str) -> bool:
+    """Say whether an address leads to the initialised Ray, whose head may have several."""
+    there = ray._raylet.GcsClient(address=services.canonicalize_bootstrap_address(address))
+    return bool(there.cluster_id == worker.global_worker.gcs_client.cluster_id)
+
+
+def draining() -> set[str]:
+    """Return the machines that are about to be taken away. Ray lists them as alive, but starts nothing there."""
+    return set(state.state.get_draining_nodes())
 
 
 def is_ours() -> bool:
@@ -157,7 +179,7 @@ def start() -> None:
         os.environ["RAY_AUTH_TOKEN_PATH"] = str(token)  # not that of a parent process, which removes it as it ends
 
     def init() -> None:
-        with _replaced():
+        with _replaced(), _keeping_sigterm():
             try:
                 ray._raylet.AuthenticationTokenLoader.instance().reset_cache()  # of a Ray that was here before
                 ray.init(
@@ -174,13 +196,10 @@ def start() -> None:
                     f'Ray could not start: {error}\nTo run the nodes in this process instead, use the "local" host.'
                 ) from error
 
-    if threading.current_thread() is not threading.main_thread():
+    if threading.current_thread() is threading.main_thread():
+        init()
+    else:
         _in_lasting_thread(init)
-        return
-    on_terminate = signal.getsignal(signal.SIGTERM)
-    init()
-    if on_terminate is not None:
-        signal.signal(signal.SIGTERM, on_terminate)  # Ray puts in a handler that prints a crash report
 
 
 def _in_lasting_thread(work: Callable[[], None]) -> None:

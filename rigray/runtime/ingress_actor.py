@@ -11,10 +11,9 @@ from typing import Any
 
 import ray
 from ray.exceptions import RayError
-from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from rigray.errors import BadInput, DeployFailed, Failure, RigrayError, refusal
-from rigray.runtime import stream
+from rigray.runtime import machines, stream
 from rigray.runtime.ingress_places import Address, Server, new_server
 from rigray.runtime.links import Link
 from rigray.runtime.loops import LoopThread
@@ -99,7 +98,7 @@ class OnRay:
             # Detached, since other actors die with their creator even if it restarts.
             settings = {"name": self._actor_name, "namespace": NAMESPACE, "lifetime": "detached", "num_cpus": 0}
             settings |= {"max_restarts": -1, "max_task_retries": 3, "enable_task_events": False}
-            settings["scheduling_strategy"] = NodeAffinitySchedulingStrategy(self._context.get_node_id(), soft=True)
+            settings |= machines.on(machines.here())
             actor_class = ray.remote(IngressActor).options(**settings)
             return actor_class.remote(self._launch, address, self._context.current_actor)
 

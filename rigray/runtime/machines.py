@@ -13,6 +13,8 @@ from typing import Any
 import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
+from rigray.runtime import embedded
+
 _PROBE_S = 1.0
 _PROBES_AT_ONCE = 64
 
@@ -50,10 +52,12 @@ def listed() -> list[Machine]:
 
 
 def survey() -> tuple[list[Machine], list[Machine]]:
-    """Return the machines that answer, and those that Ray lists but do not."""
+    """Return the machines that answer, and those that Ray lists but do not. Those being drained are in neither."""
     machines = listed()
     if len(machines) < 2:
         return machines, []
+    leaving = embedded.draining()
+    machines = [machine for machine in machines if machine.id not in leaving]
     with ThreadPoolExecutor(_PROBES_AT_ONCE) as pool:
         alive = list(pool.map(answers, [machine.address for machine in machines]))
     pairs = list(zip(machines, alive, strict=True))

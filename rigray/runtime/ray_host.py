@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import functools
+import os
 import secrets
 from collections import Counter
 from typing import Any
@@ -20,7 +21,7 @@ from rigray.runtime.service import Launch
 from rigray.runtime.stream import Endpoint
 from rigray.runtime.worker import Assignment
 from rigray.spec.revision import Version
-from rigray.spec.secrets import reveal
+from rigray.spec.secrets import references, reveal
 from rigray.spec.values import digest
 
 PLACEMENT_TIMEOUT_S = 20.0
@@ -32,6 +33,8 @@ _FIRST_SPARE_DELAY_S = 1.0
 """A short script is over before a spare actor could be of use."""
 _SPARE = "spare"
 _RAY_NAMES = {"cpu": "CPU", "num_cpus": "CPU", "gpu": "GPU", "num_gpus": "GPU"}
+_OWN_PYTHON = {"pip", "uv", "conda", "py_executable"}
+_SET_BY_ACTIVATION = {"PATH", "VIRTUAL_ENV", "CONDA_PREFIX"}
 
 
 @functools.cache
@@ -54,15 +57,15 @@ class RayHost:
         self._spare_delay_s = _FIRST_SPARE_DELAY_S
         self._is_closed = False
 
-    async def _create(self, options: dict[str, Any], *, warm: bool = False) -> tuple[Any, Any]:
+    async def _create(
+        self, options: dict[str, Any], environment: dict[str, str], *, warm: bool = False
+    ) -> tuple[Any, Any]:
         """Return a new actor, and a reference that is ready when it is."""
 
         def create() -> tuple[Any, Any]:
             # Detached, since other actors die with their creator even if it restarts. They exit by themselves.
             name = self._prefix + secrets.token_hex(6)
             settings = {"name": name, "namespace": NAMESPACE, "lifetime": "detached", "enable_task_events": False}
-            own = options.get("runtime_env", {}).get("env_vars", {})
-            environment = {name: value for name, value in self.launch.environment.items() if name not in own}
             actor = (
                 _node_class().options(**{"num_cpus": 0, **settings, **options}).remote(self.launch.name, environment)
             )
@@ -70,28 +73,32 @@ class RayHost:
 
         return await asyncio.to_thread(create)
 
-    async def _place(self, worker: str, lane: str, options: dict[str, Any]) -> tuple[Any, Any]:
+    async def _place(
+        self, worker: str, lane: str, options: dict[str, Any], environment: dict[str, str]
+    ) -> tuple[Any, Any]:
         """Create an actor where its version has fewest. Only Ray knows where resources are free, so it places those."""
         alive, silent = await asyncio.to_thread(machines.survey)
         if options.keys() - {"runtime_env"} or not alive:
-            return await self._create(options | {"scheduling_strategy": "SPREAD"} | machines.away_from(silent))
+            return await self._create(
+                options | {"scheduling_strategy": "SPREAD"} | machines.away_from(silent), environment
+            )
         placed = [(self._machines.get(other, ""), its_lane) for other, (_, its_lane) in self._actors.items()]
         replicas = Counter(machine for machine, its_lane in placed if its_lane == lane)
         chosen = machines.choose(alive, replicas, Counter(machine for machine, _ in placed))
         self._machines[worker] = chosen
-        return await self._create(options | machines.on(chosen, only=True), warm=worker == _SPARE)
+        return await self._create(options | machines.on(chosen, only=True), environment, warm=worker == _SPARE)
 
     async def _take(self, spare: asyncio.Task[tuple[Any, Any]], worker: str, lane: str) -> tuple[Any, Any]:
-        """Use the spare actor, unless it has died while it waited."""
+        """Use the spare actor, unless it or its machine has been lost while it waited."""
         actor, ready = await spare
-        self._machines[worker] = self._machines.pop(_SPARE, "")
-        _, silent = await asyncio.to_thread(machines.survey)
+        self._machines[worker] = its_machine = self._machines.pop(_SPARE, "")
+        alive, _ = await asyncio.to_thread(machines.survey)
         with contextlib.suppress(RayError):
-            if all(machine.id != self._machines.get(worker) for machine in silent):
+            if any(machine.id == its_machine for machine in alive):
                 await actor.ready.remote(False)
                 return actor, ready
         await asyncio.to_thread(ray.kill, actor)
-        return await self._place(worker, lane, {})
+        return await self._place(worker, lane, {}, self.launch.environment)
 
     async def start(self, assignment: Assignment, epoch: int) -> None:
         version = assignment.version
@@ -105,7 +112,8 @@ class RayHost:
             creating = asyncio.create_task(self._take(self._spare, assignment.worker, assignment.lane))
             self._spare = None
         else:
-            creating = asyncio.create_task(self._place(assignment.worker, assignment.lane, options))
+            environment = _environment(self.launch.environment, version, assignment.secrets)
+            creating = asyncio.create_task(self._place(assignment.worker, assignment.lane, options, environment))
         self._actors[assignment.worker] = (creating, assignment.lane)
         waiting_for = (
             f"was not given {version.resources}; other actors may hold them" if version.resources else "got no actor"
@@ -183,7 +191,7 @@ class RayHost:
         def make_spare() -> None:
             self._spare_timer = None
             if self._spare is None and not self._is_closed:
-                self._spare = asyncio.create_task(self._place(_SPARE, _SPARE, {}))
+                self._spare = asyncio.create_task(self._place(_SPARE, _SPARE, {}, self.launch.environment))
 
         if self._spare is None and self._spare_timer is None:
             self._spare_timer = asyncio.get_running_loop().call_later(self._spare_delay_s, make_spare)
@@ -209,6 +217,20 @@ def _options(version: Version, given: dict[str, str]) -> dict[str, Any]:
         "runtime_env": reveal(version.runtime_env, given),
     }
     return {name: setting for name, setting in options.items() if setting}
+
+
+def _environment(deployers: dict[str, str], version: Version, given: dict[str, str]) -> dict[str, str]:
+    """Return the variables that an actor sets for itself, after Ray has applied its `runtime_env`."""
+    own = version.runtime_env.get("env_vars")
+    own = own if isinstance(own, dict) else {}  # Ray says what is wrong with anything else
+    variables = {name: value for name, value in deployers.items() if name not in own}
+    if version.runtime_env.keys() & _OWN_PYTHON:
+        variables = {name: value for name, value in variables.items() if name not in _SET_BY_ACTIVATION}
+        if paths := variables.get("PYTHONPATH"):
+            others = [path for path in paths.split(os.pathsep) if not path.endswith(("site-packages", "dist-packages"))]
+            variables["PYTHONPATH"] = os.pathsep.join(others)
+    # Ray takes a "$" in a credential for the start of a variable.
+    return variables | {name: reveal(value, given) for name, value in own.items() if references(value)}
 
 
 def check_fit(version: Version) -> None:

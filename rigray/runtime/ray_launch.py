@@ -8,10 +8,17 @@ import os
 import re
 import threading
 import time
+from collections.abc import Iterator
 from typing import Any
 
 import ray
-from ray.exceptions import ActorAlreadyExistsError, ActorDiedError, RayError
+from ray.exceptions import (
+    ActorAlreadyExistsError,
+    ActorDiedError,
+    ActorHandleNotFoundError,
+    ActorUnschedulableError,
+    RayError,
+)
 
 from rigray.errors import AlreadyOwned, BadInput, DeployFailed, Failure, RigrayError, Unavailable, refusal
 from rigray.journal.database import is_url, shown
@@ -46,18 +53,35 @@ def ensure_ray(address: str | None) -> None:
     """Join the Ray that is initialised or addressed, or else start an embedded one."""
     with _lock:
         if ray.is_initialized():
-            if address not in (None, "local", ray.get_runtime_context().gcs_address) and embedded.is_ours():
-                raise BadInput(
-                    f"this process runs a Ray of its own, so it cannot also join the one at {address}. "
-                    "Give that address from the start, or use another process."
-                )
+            if address:
+                _refuse_another(address)
         elif address := cluster_address(address):
-            _join(address)
+            with _reaching(address):
+                embedded.join(address)
         else:
             embedded.start()
 
 
-def _join(address: str) -> None:
+def _refuse_another(address: str) -> None:
+    """A process can be in one Ray only."""
+    if address in ("local", joined := ray.get_runtime_context().gcs_address):
+        return
+    if embedded.is_ours():
+        raise BadInput(
+            f"this process runs a Ray of its own, so it cannot also join the one at {address}. "
+            "Give that address from the start, or use another process."
+        )
+    with _reaching(address):
+        is_same = address == "auto" or embedded.has_joined(address)
+    if not is_same:
+        raise BadInput(
+            f"this process has joined the Ray at {joined}, so it cannot also join the one at {address}. "
+            "Use another process, or connect to the deployment's URL."
+        )
+
+
+@contextlib.contextmanager
+def _reaching(address: str) -> Iterator[None]:
     if address.startswith("ray://"):
         raise BadInput(
             "rigray does not work through Ray Client (ray://). "
@@ -67,7 +91,7 @@ def _join(address: str) -> None:
         plain = re.fullmatch(r"\[?([^/]+?)\]?:(\d{1,5})", address)
         if plain and not machines.answers((plain[1], int(plain[2])), _JOIN_PATIENCE_S):  # Ray would try for minutes
             raise ConnectionError("nothing answers there")
-        embedded.join(address)
+        yield
     except (OSError, OverflowError, ValueError, RuntimeError, RayError) as error:
         raise Unavailable(f"cannot join the Ray cluster at {address}: {error}") from None
 
@@ -134,7 +158,7 @@ async def locate(actor: Any) -> Endpoint:
         raise Unavailable("its Ray has been shut down")
     try:
         answer: Endpoint | Failure = await asyncio.wait_for(actor.endpoint.remote(), 10)
-    except ActorDiedError:
+    except (ActorDiedError, ActorUnschedulableError):  # the second, if it was pinned to a machine that has died
         raise Unavailable("its scheduler is gone") from None
     except RayError as error:
         raise ConnectionError(str(error)) from None
@@ -178,4 +202,5 @@ async def shut_down(name: str, drain_s: float) -> None:
 
 def kill(actor: Any) -> None:
     if ray.is_initialized():
-        ray.kill(actor)
+        with contextlib.suppress(ActorHandleNotFoundError):  # it ended with an earlier Ray of this process
+            ray.kill(actor)
