@@ -94,8 +94,12 @@ class Connection:
         """Send a message that gets no answer, and is not sent again."""
         self._outbox.append(message)
         if not self._flush_is_due:
-            self._flush_is_due = True
-            self._loop.call_soon_threadsafe(self._flush)
+            try:
+                self._flush_is_due = True
+                self._loop.call_soon_threadsafe(self._flush)
+            except BaseException:  # Ctrl-C, after which nothing would ever be sent again
+                self._flush_is_due = False
+                raise
 
     def ask(self, message: Submit | Wait | Request, timeout_s: float | None = None, *, cancel: bool = False) -> Any:
         """Send a message and block for its answer. With `cancel`, giving up on it cancels its run."""
@@ -104,8 +108,8 @@ class Connection:
                 "a blocking call from an async node of the same local deployment would never return; await arun"
             )
         future: concurrent.futures.Future[Any] = concurrent.futures.Future()
-        self.send(message, future)
         try:
+            self.send(message, future)
             return future.result(timeout_s)
         finally:
             self.abandon(message.ticket, cancel=cancel)

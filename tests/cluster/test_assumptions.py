@@ -4,7 +4,6 @@ import asyncio
 import os
 import secrets
 import signal
-import socket
 import sys
 import sysconfig
 from pathlib import Path
@@ -14,17 +13,15 @@ import pytest
 
 import rigray
 from tests.cluster.machines import actors, other_process, ray_cluster, raylet_of, run, user_environment
+from tests.events.broker_servers import free_port
 from tests.support import wait_until
 
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return listener.getsockname()[1]
+MACHINES = ({"num_cpus": 0}, {"num_cpus": 1}, {"num_cpus": 1})
 
 
 @pytest.fixture(scope="module")
 def cluster():
-    with ray_cluster({"num_cpus": 0}, {"num_cpus": 1}, {"num_cpus": 1}) as environment:
+    with ray_cluster(*MACHINES) as environment:
         yield environment
 
 
@@ -106,8 +103,9 @@ def drain():
         assert app.run("HOME")
 
 
-def test_a_machine_that_is_being_drained_gets_no_actor(driver):  # the last on this cluster, which it spoils
-    driver(drain)
+def test_a_machine_that_is_being_drained_gets_no_actor():
+    with ray_cluster(*MACHINES) as environment, other_process(environment) as call:  # its own, which it spoils
+        call(drain)
 
 
 def restart_ray():

@@ -132,7 +132,7 @@ print(app.revision, app.run("a"), app.map(["b"]), await app.arun("c"))
 
 
 def test_the_blocking_api_works_twice_in_a_notebook_beside_the_users_own_ray():
-    from jupyter_client.manager import start_new_kernel
+    from jupyter_client.manager import KernelManager
 
     def execute(code):
         outputs = []
@@ -141,8 +141,11 @@ def test_the_blocking_api_works_twice_in_a_notebook_beside_the_users_own_ray():
         return "".join(output.get("text", "") for output in outputs)
 
     with stock_ray_environment() as user:
-        kernel, client = start_new_kernel(startup_timeout=120, env=user)
+        kernel = KernelManager(transport="ipc", ip="kernel")  # which needs no port that another worker could take
+        kernel.start_kernel(env=user)
+        (client := kernel.client()).start_channels()
         try:
+            client.wait_for_ready(timeout=120)
             execute("import ray; ray.init(num_cpus=1, include_dashboard=False); kept = ray.put('mine')")
             first = execute(CELL.format(ending="!"))
             assert "1 A! ['B!'] C!" in first

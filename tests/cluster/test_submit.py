@@ -2,7 +2,6 @@
 
 import os
 import shutil
-import socket
 import subprocess
 import time
 import types
@@ -13,14 +12,10 @@ import yaml
 
 import rigray
 from tests.cluster.machines import MARK, actors, other_process, run, stock_ray_environment
+from tests.events.broker_servers import free_port
 from tests.support import ROOT, more, need_service, traffic, wait_until
 
 SSHD = shutil.which("sshd", path=f"{os.environ['PATH']}:/usr/sbin")
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return listener.getsockname()[1]
 
 
 def start_sshd(keys, remote):

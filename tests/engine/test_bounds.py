@@ -3,6 +3,7 @@
 import asyncio
 import itertools
 import signal
+import sys
 import threading
 import time
 
@@ -65,6 +66,35 @@ def test_ctrl_c_cancels_the_run_of_a_blocking_call(local, tally):
     with pytest.raises(KeyboardInterrupt):
         app.run(1)
     wait_until(lambda: app.runs("cancelled"))
+
+
+def interrupt_at_line(number, call):
+    """Raise as Ctrl-C does, at one of the client's lines. Return False if the call began to wait before that."""
+    lines, waits = itertools.count(), []
+
+    def trace(frame, event, argument):
+        if frame.f_code.co_name == "result":
+            waits.append(True)
+        if event == "line" and not waits and next(lines) == number:
+            raise KeyboardInterrupt
+        return trace if "rigray/client" in frame.f_code.co_filename else None
+
+    sys.settrace(trace)
+    try:
+        with pytest.raises((KeyboardInterrupt, TimeoutError)):
+            call()
+    finally:
+        sys.settrace(None)
+    return not waits
+
+
+def test_ctrl_c_at_any_line_of_a_call_leaves_no_run_and_a_handle_that_works(local, tally):
+    app, number = local(held(tally)), 0
+    while interrupt_at_line(number, lambda: app.run(1, timeout=0.01)):
+        app.connection.request_within(30, "status", dict)
+        wait_until(lambda: not app.runs("running"))
+        number += 1
+    assert number > 20
 
 
 @pytest.mark.parametrize("slow", ["reader", "connection"])

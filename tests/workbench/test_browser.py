@@ -113,7 +113,7 @@ def test_questions_are_answered_and_typing_outlasts_a_refresh(page, visit, local
     page.get_by_label("days").fill("3")
     press(page, "Send")
     assert run.result(60) == {"text": "Sorry", "days": 3}
-    expect(page.get_by_text("What shall we say?")).to_have_count(0)  # the link moves up when that card goes
+    expect(page.get_by_text("What shall we say?")).to_have_count(0)
     page.get_by_role("link", name=other.id).click()
     confirm(page, "Cancel run")
     assert other.status == "cancelled"
@@ -161,7 +161,6 @@ def test_a_dead_letter_is_redriven_or_dropped_and_a_revision_restored(page, visi
     expect(page.locator("tbody tr")).to_have_count(2)
     page.locator("tbody a").first.click()
     confirm(page, "Drop")
-    expect(page.locator("nav .count")).to_have_text("1")  # the menu is drawn anew for it, which would swallow a click
     page.get_by_role("link", name="Revisions").click()
     confirm(page, "Roll back to this")
     page.get_by_role("link", name="Dead letters").click()
@@ -252,3 +251,16 @@ def test_a_marked_value_is_on_no_page(page, visit, local):
     page.goto(f"{server.url}/workbench/#/questions")
     expect(page.get_by_text("Write to [redacted]?")).to_be_visible()
     assert not [reply.url for reply in replies[:] if "/v1/" in reply.url and CONTACT in reply.text()]
+
+
+def test_a_click_is_not_lost_to_a_refresh_between_press_and_release(page, visit, local):
+    visit(app := local(numbers()), "topology")
+    page.get_by_role("button", name="double", exact=True).last.click()
+    page.get_by_role("link", name="Failed runs").hover()
+    page.mouse.down()
+    app.run(1)
+    with contextlib.suppress(AssertionError):  # time for the redraw, which must not come
+        expect(page.locator("tbody tr").first).to_contain_text("ms", timeout=2500)
+    page.mouse.up()
+    expect(page).to_have_url(re.compile("#/runs"))
+    expect(page.get_by_role("heading", name="Runs")).to_be_visible()

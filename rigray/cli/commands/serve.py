@@ -82,7 +82,6 @@ def serve(arguments: argparse.Namespace) -> int:
     app = rigray.deploy(arguments.file, store=arguments.store or DEFAULT_STORE, **options)
     try:
         with contextlib.suppress(KeyboardInterrupt):
-            _stop_on_signals()  # again, since starting Ray sets its own
             _start_server(app, arguments)
             app.connection.closed.wait()
             print(app.connection.gone, file=sys.stderr)

@@ -1,5 +1,7 @@
 // Talks to the server. The browser keeps a pass that expires, and never the token.
 
+import { released } from "./dom.js";
+
 const PASS = "rigray-pass";
 
 export class Refusal extends Error {
@@ -35,7 +37,7 @@ export async function send(method, path, body, headers) {
 /** Tag a template to quote the values in a path. */
 export const path = (parts, ...values) => String.raw(parts, ...values.map(encodeURIComponent));
 export const query = (values) => `?${new URLSearchParams(Object.entries(values).filter(([, value]) => value))}`;
-export const get = (where, values) => send("GET", where + (values ? query(values) : ""));
+export const get = (where, values) => send("GET", where + (values ? query(values) : "")).finally(released);
 export const post = (where, body = {}, headers = {}) => send("POST", where, body, headers);
 
 export const hasPass = () => localStorage.getItem(PASS) !== null;

@@ -44,3 +44,16 @@ export function keyedList(draw) {
   };
   return element;
 }
+
+let press, release;
+addEventListener("pointerdown", () => (press ??= new Promise((resolve) => (release = resolve))), true);
+for (const name of ["pointerup", "pointercancel", "pointermove", "contextmenu"]) {
+  addEventListener(name, (event) => {
+    if (!press || (name === "pointermove" && event.buttons)) return;
+    setTimeout(release); // after the click
+    press = null;
+  }, true);
+}
+
+/** Wait until no button is held. A click is lost if its target is redrawn or moved between press and release. */
+export const released = () => press;
