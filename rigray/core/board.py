@@ -25,6 +25,8 @@ class Commands:
     accepted: list[Run] = field(default_factory=list)
     touched: dict[Run, None] = field(default_factory=dict)
     """Runs whose `log` may hold records."""
+    returned: dict[Run, None] = field(default_factory=dict)
+    """Those among them in which a call has ended."""
     statuses: dict[Run, float | None] = field(default_factory=dict)
     """Runs whose status has changed, each with the time at which to wake it if it is now parked."""
     questions: list[Question | tuple[str, str, str]] = field(default_factory=list)

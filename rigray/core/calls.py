@@ -129,6 +129,10 @@ class Calls:
         step.run.log.append(call)
         self._board.out.touched[step.run] = None
 
+    def _log_end(self, step: Step, record: Returned) -> None:
+        step.run.log.append(record)
+        self._board.out.touched[step.run] = self._board.out.returned[step.run] = None
+
     def _permit(self, step: Step, message: Call) -> None:
         """Book a place under a rate limit, and tell the worker how long to wait. That spends no timeout."""
         now = self._board.now
@@ -161,13 +165,13 @@ class Calls:
         if not once and step.recorded and message.call in step.recorded:
             return
         step.end_call(message.call, Recorded(message.value, message.failure, once) if message.replay else None)
-        step.run.log.append(
+        self._log_end(
+            step,
             Returned(
                 step.key, message.call, message.kind, message.target, self._board.now, message.value,
                 message.failure, message.replay, message.elapsed_s, message.usage, message.detail,
-            )
+            ),
         )  # fmt: skip
-        self._board.out.touched[step.run] = None
         if usage := message.usage:
             for total in (step, step.lane.tally):
                 total.tokens += usage.tokens
@@ -187,8 +191,7 @@ class Calls:
         """End a call with no answer on record, so that it can be made again."""
         assert step.calls is not None
         call = step.calls.pop(key)
-        step.run.log.append(Returned(step.key, key, call.kind, call.target, self._board.now, replay=False))
-        self._board.out.touched[step.run] = None
+        self._log_end(step, Returned(step.key, key, call.kind, call.target, self._board.now, replay=False))
 
     def returned(self, step: Step, key: str, value: Value, failure: Failure | None) -> None:
         """Record a call's answer, and get it to the step."""
@@ -196,8 +199,7 @@ class Calls:
             return
         call, now = step.calls[key], self._board.now
         step.end_call(key, Recorded(value, failure, call.kind == ONCE))
-        step.run.log.append(Returned(step.key, key, call.kind, call.target, now, value, failure, True, now - call.time))
-        self._board.out.touched[step.run] = None
+        self._log_end(step, Returned(step.key, key, call.kind, call.target, now, value, failure, True, now - call.time))
         if step.awaited and key in step.awaited:
             self._steps.attempts.answer(step, Answer(step.run.id, step.key, key, value, failure))
         else:

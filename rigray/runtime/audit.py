@@ -78,10 +78,9 @@ class Audit(Extension):
         self._add(entry)
 
     def before_commit(self, commands: Commands) -> None:
-        for run in commands.touched:
-            if Returned in map(type, run.log):
-                for record, version in self._calls(run):
-                    self._add(self._entry(run, record, version))
+        for run in commands.returned:
+            for record, version in self._calls(run):
+                self._add(self._entry(run, record, version))
         for question in commands.questions:
             if isinstance(question, Question) and question.kind == "outcome":
                 self._unclear(question, commands)

@@ -53,7 +53,7 @@ class Letters:
         self._journal.defer("DELETE FROM dead_letters WHERE run = ? AND held = 0", [run_id])
 
     def before_commit(self, commands: Commands) -> None:
-        for run in commands.touched:
+        for run in commands.returned:
             for record in run.log:
                 if type(record) is Returned and record.kind == TOOL and not run.rehearsal:
                     self._tool_returned(run.header.root or run.id, run.id, record)
