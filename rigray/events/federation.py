@@ -90,7 +90,12 @@ class _Server:
         if request.expires is not None and request.expires <= time.time():
             return
         request = msgspec.structs.replace(request, reopen=any(earlier.reopen for earlier, _ in requests))
-        refusal = await _patiently(self._callee.start, request)
+        try:
+            async with _until_deadline(request):  # it may have to wait for room
+                refusal = await _patiently(self._callee.start, request)
+        except TimeoutError:
+            await _patiently(self._callee.cancel, request)
+            return
         if refusal and request.reply_to is None:
             await self._set_aside(message, str(refusal.failure))
         elif refusal:
@@ -107,7 +112,7 @@ class _Server:
 
     async def _answer(self, request: Request) -> None:
         try:
-            async with asyncio.timeout(None if request.expires is None else request.expires - time.time()):
+            async with _until_deadline(request):
                 reply = await _patiently(self._callee.result, request)
         except TimeoutError:
             await _patiently(self._callee.cancel, request)
@@ -131,6 +136,10 @@ class _Server:
         topic, why = f"{self._broker.topic}.refused", why[:1000]
         log.warning('a message goes to "%s", because %s', topic, why)
         await _patiently(self._broker.publish, topic, message.body[: self._broker.max_bytes], {"reason": why})
+
+
+def _until_deadline(request: Request) -> asyncio.Timeout:
+    return asyncio.timeout(None if request.expires is None else request.expires - time.time())
 
 
 async def _patiently(action: Callable[..., Awaitable[_Result]], *arguments: Any) -> _Result:

@@ -38,7 +38,8 @@ class FederatedNode:
         self._deadline_s: float = config["deadline"]
         self._wants_reply = config["mode"] == "request"
         self._line = _ThroughBroker(config["via"], self._name) if config["via"] else _InCluster(self._name)
-        self._cancellations: set[asyncio.Task[None]] = set()
+        self._cancellations: dict[str, asyncio.Task[None]] = {}
+        """By key, those that are yet to be delivered."""
         setup.on_close(self._close)
 
     async def __call__(self, value: Any, ctx: Context) -> Any:
@@ -70,6 +71,8 @@ class FederatedNode:
             raise
 
     async def _call(self, request: Request) -> Reply:
+        if earlier := self._cancellations.pop(request.key, None):  # it would end the run that this attempt wants
+            earlier.cancel()
         problems: list[str] = []
         try:
             async with asyncio.timeout(self._deadline_s):
@@ -90,12 +93,16 @@ class FederatedNode:
                 async with asyncio.timeout(_CANCEL_PATIENCE_S):
                     await _until_up(self._line.cancel, Request("cancel", request.key, hops=request.hops), [])
 
-        self._cancellations.add(task := asyncio.create_task(cancel()))
-        task.add_done_callback(self._cancellations.discard)
+        def forget(task: asyncio.Task[None]) -> None:
+            if self._cancellations.get(request.key) is task:
+                del self._cancellations[request.key]
+
+        task = self._cancellations[request.key] = asyncio.create_task(cancel())
+        task.add_done_callback(forget)
 
     async def _close(self) -> None:
         if self._cancellations:
-            for task in (await asyncio.wait(self._cancellations, timeout=_CLOSE_PATIENCE_S))[1]:
+            for task in (await asyncio.wait(self._cancellations.values(), timeout=_CLOSE_PATIENCE_S))[1]:
                 task.cancel()
         await self._line.close()
 
@@ -191,7 +198,7 @@ class _ThroughBroker:
         body = msgspec.json.encode(request)
         if problem := self._broker.too_large(body):
             raise StepError(f"the call's input {problem}", "bad_value", final=True)
-        await self._broker.publish(self._topic, body)
+        await self._broker.publish(self._topic, body, key=request.key)
 
     async def _listen(self) -> None:
         await self._broker.receive(wait_s=0.01)  # which subscribes
@@ -206,7 +213,6 @@ class _ThroughBroker:
             await self._broker.ack(messages)
 
     async def close(self) -> None:
-        if self._listener is not None:
-            self._listener.cancel()
-            await asyncio.wait([self._listener])
+        while self._listener and self._listener.cancel():  # again, since a library may swallow a cancellation
+            await asyncio.wait([self._listener], timeout=_CLOSE_PATIENCE_S)
         await self._broker.close()

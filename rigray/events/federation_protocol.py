@@ -13,6 +13,7 @@ import msgspec
 from rigray.client.connection import Connection
 from rigray.client.submitting import submission
 from rigray.errors import BadInput, Failure, NotFound
+from rigray.journal.events import EVENT_PREFIX
 from rigray.journal.history import RunInfo
 from rigray.spec.messages import Usage, Wait
 from rigray.spec.revision import Revision
@@ -46,7 +47,8 @@ class Request(msgspec.Struct, frozen=True, omit_defaults=True):
     @property
     def run_id(self) -> str:
         """The callee's run. It begins as the caller's does, so it sorts by time, and ends with the hops so far."""
-        return f"{self.key[:11]}{digest(self.key, 16)}-hop{self.hops}"
+        start = re.sub(f"^({EVENT_PREFIX})+", "", self.key)  # or the callee would take it for the run of an event
+        return f"{start[:11]}{digest(self.key, 16)}-hop{self.hops}"
 
     def failed(self, code: str, message: str, *, final: bool = True) -> Reply:
         """Return the reply which says that this call has failed."""

@@ -63,15 +63,22 @@ def _size(arrival: Arrival) -> int:
 
 
 class Intake:
-    """What a source is given. `router` follows the current revision."""
+    """What a source is given."""
 
     def __init__(self, connection: Connection) -> None:
         self.connection = connection
-        self.router = Router(Events(), {})
+        self.rerouting = asyncio.Lock()
+        """Held while a new revision's rules are being loaded."""
+        self.latest_router = Router(Events(), {})
         self._offered: deque[tuple[Arrival, asyncio.Future[Receipt]]] = deque()
         self._sending: asyncio.Task[None] | None = None
         self._window = BATCH
         """How many `deliver` sends at once. Behind a full queue, a whole batch would be sent again for each place."""
+
+    async def router(self) -> Router:
+        """Return the current revision's keys and rules, once they are loaded."""
+        async with self.rerouting:
+            return self.latest_router
 
     async def deliver(self, arrivals: Sequence[Arrival]) -> None:
         """Return once all are committed, in order. This waits out a full queue, and a scheduler that is down."""

@@ -74,12 +74,13 @@ class Runner:
             key: reveal(revision.settings.get(key), secrets) for key in ("events", "exports")
         }
         events = _validated(settings["events"] or {})
-        router = Router(events, await self._rule_functions(events))
         wanted = {name: (given, build) for name, given, build in self._wanted(events, settings)}
         stale = [name for name, part in self._parts.items() if name not in wanted or wanted[name][0] != part.settings]
-        await self._stop(stale)
-        self._intake.router = router
-        self._rereader.sources = {source.label: source for source in events.sources}
+        async with self._intake.rerouting:
+            router = Router(events, await self._rule_functions(events))
+            await self._stop(stale)
+            self._intake.latest_router = router
+            self._rereader.sources = {source.label: source for source in events.sources}
         for name, (given, build) in wanted.items():
             if name not in self._parts:
                 await self._start(name, _Part(given), build)

@@ -179,6 +179,7 @@ class PeerSink(Sink):
         at = datetime.datetime.fromisoformat(sent["time"]).timestamp()
         arrival = Arrival(id, event.id, sent["type"], sent["source"], at, encode(sent["data"]))
         arrival.node, arrival.ordering = sent.get("node"), sent.get("partitionkey")
+        arrival.trace = sent.get("traceparent")
         return arrival
 
     async def close(self) -> None:
@@ -195,12 +196,12 @@ class Rereader(Sink):
         self._intake = intake
 
     async def send(self, events: list[Outgoing]) -> Outcomes:
-        arrivals = []
+        arrivals, router = [], await self._intake.router()
         for old in (unpack_arrival(event.body) for event in events):
             source = self.sources.get(old.source) or SourceSpec(type="removed", name=old.source)
             if old.mark is not None:  # a timer's event has no keys in its payload
                 source = source.model_copy(update=dict.fromkeys(("idempotency", "ordering"), Key(key=None)))
-            arrivals.append(new := await self._intake.router.read(source, old.payload, old.headers or {}, old.key))
+            arrivals.append(new := await router.read(source, old.payload, old.headers or {}, old.key))
             new.id = old.id
         await self._intake.deliver(arrivals)
         return {event.id: None for event in events}

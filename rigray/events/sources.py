@@ -30,4 +30,5 @@ class Source:
 
     async def read(self, body: bytes, headers: Mapping[str, str], id: str | None = None) -> Arrival:
         """Decode and route a message. `id` is the same in each delivery of it, if the transport has such a thing."""
-        return await self.intake.router.read(self.spec, body, headers, id and hashed("delivery", self.spec.label, id))
+        router = await self.intake.router()
+        return await router.read(self.spec, body, headers, id and hashed("delivery", self.spec.label, id))

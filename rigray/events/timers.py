@@ -64,5 +64,6 @@ class TimerSource(Source):
         payload = {"time": shown} if spec.payload is None else copy.deepcopy(spec.payload)
         event = Event(shown, spec.event_type or spec.label, spec.label, at, payload)
         arrival = Arrival(new_id(), event.id, event.type, spec.label, at, b"", hashed(mark, shown), mark=mark)
-        await self.intake.router.route(event, arrival)
+        router = await self.intake.router()
+        await router.route(event, arrival)
         return arrival

@@ -119,6 +119,19 @@ def test_a_redis_entry_of_plain_fields_is_a_json_object_and_is_not_handed_out_tw
     asyncio.run(scenario())
 
 
+def test_redis_entries_that_are_given_back_twice_still_come_in_order(redis_server):
+    async def scenario():
+        topic = new_topic()
+        async with _closing(open_broker("redis", redis_server.url, topic, reclaim_after_s=0)) as broker:
+            await broker.publish_many(topic, [(b"%d" % n, {}) for n in range(3)])
+            assert len(await broker.receive()) == 3
+            for _ in range(2):
+                await broker.release()
+                assert [message.body for message in await broker.receive(1)] == [b"0"]
+
+    asyncio.run(scenario())
+
+
 def test_an_error_does_not_show_the_password():
     async def scenario():
         async with _closing(open_broker("rabbitmq", f"amqp://me:hunter2@127.0.0.1:{free_port()}/")) as broker:

@@ -3,13 +3,14 @@
 import asyncio
 import json
 import textwrap
+import time
 from pathlib import Path
 
 import pytest
 
 import rigray
-from rigray.events import routing
-from tests.events.served import Served, graph_of
+from rigray.events import routing, runner
+from tests.events.served import HOOK, Served, graph_of, publish, topic_on
 from tests.support import cli, wait_until
 
 DESK = """
@@ -96,6 +97,28 @@ def test_an_event_on_which_a_rule_fails_is_kept_and_runs_once_the_rule_is_mended
     assert (served.send({"total": 5}), served.app.dead_letters()) == (letter.id, [])
 
 
+def test_what_is_redriven_or_published_after_an_edit_meets_its_rules_however_slowly_they_load(
+    serve, redis_server, monkeypatch
+):
+    def mended(event):
+        return event.payload["total"]
+
+    def slowly(*given, load=runner.load_bundle, **options):
+        time.sleep(0.5)
+        return load(*given, **options)
+
+    sources = [HOOK, topic := topic_on(redis_server)]
+    served = serve(graph_of(echo, sources=sources, rules=[{"input": "{{ payload.totl }}"}]))
+    id = served.send({"total": 5})
+    monkeypatch.setattr(runner, "load_bundle", slowly)
+    served.app.apply(graph_of(echo, sources=sources, rules=[mended]))
+    served.app.redrive(id)
+    publish(topic, [b'{"total": 6}'])
+    wait_until(lambda: len(served.app.events()) == 2)
+    assert served.app.dead_letters() == []
+    assert sorted(served.confirmed(2)) == [5, 6]
+
+
 def test_a_rule_that_hangs_or_returns_no_data_makes_a_dead_letter(serve, monkeypatch):
     async def rule(event):
         return await asyncio.sleep(3600) if event.payload == "hang" else object()
@@ -120,6 +143,17 @@ def test_a_rule_hands_events_to_another_deployment_and_waits_for_it(deploy, tall
     billing = deploy(rigray.TopologyGraph.chain("billing", bill))
     wait_until(lambda: len(billing.events("confirmed")) == 5 and served.app.event(ids[-1]).confirmed)
     assert (tally.marks(), served.app.runs()) == (list("01234"), [])
+
+
+def test_an_event_that_is_handed_to_another_deployment_keeps_its_trace(local, serve):
+    def trace_of(ctx: rigray.Context):
+        return ctx.trace
+
+    billing = local(rigray.TopologyGraph.chain("billing", trace_of))
+    served = serve(graph_of(echo, rules=[{"deployment": "billing"}]))
+    served.send({}, {"traceparent": f"00-{'a1' * 16}-{'b2' * 8}-01"})
+    [event] = wait_until(lambda: billing.events("confirmed"))
+    assert "a1" * 16 in str(billing.get_run(event.run_id).result())
 
 
 @pytest.mark.parametrize(

@@ -13,6 +13,7 @@ from rigray.client.submitting import submission
 from rigray.events.brokers import open_broker
 from rigray.testing import ScriptedServer
 from tests.events.broker_servers import free_port, new_topic
+from tests.events.served import HOOK, ONE_TRY, Served
 from tests.federation.pairs import callee, caller
 from tests.server.calling import served
 from tests.support import ROOT, wait_until
@@ -321,3 +322,19 @@ def test_a_call_waits_for_the_peers_operator_but_not_for_a_run_that_has_failed_i
     with pytest.raises(rigray.RunFailed, match="another service is in doubt") as failed:
         app.run("fails")
     assert failed.value.code == "peer_failed"
+
+
+def test_the_peer_does_not_take_a_call_from_an_event_s_run_for_an_event_of_its_own(local, tally):
+    @rigray.tool
+    def order(item: int) -> str:
+        if not tally.count("mended"):
+            raise ValueError("out of stock")
+        return "placed"
+
+    peer = local(rigray.TopologyGraph("callee", tools=[order]).add_node("place", type="tool", tool="order"))
+    graph = rigray.TopologyGraph("caller", events={"sources": [HOOK], "retry": ONE_TRY})
+    ours = Served(local, graph.add_node("ask", type="topology", deployment="callee"))
+    ours.wait(ours.send({"item": 7}), "dead")
+    [letter] = peer.dead_letters()
+    tally.add("mended")
+    assert peer.get_run(peer.redrive(letter.id)).result() == "placed"

@@ -97,9 +97,13 @@ class Broker(ABC):
             return None
         return f"makes a message of {len(body):,} bytes, and this broker takes up to {self.max_bytes:,}"
 
-    async def publish(self, topic: str, body: bytes, headers: Mapping[str, str] | None = None) -> None:
-        """Return once the broker has confirmed the message. After `Unavailable`, it may or may not have it."""
-        await self.publish_many(topic, [(body, headers or {})])
+    async def publish(self, topic: str, body: bytes, headers: Mapping[str, str] | None = None, key: str = "") -> None:
+        """Return once the broker has confirmed the message. After `Unavailable`, it may or may not have it.
+
+        Messages with one `key` are read in order, even where a topic has several partitions.
+        """
+        async with self._reaching():
+            await self._publish(topic, [(body, headers or {})], create=True, key=key)
 
     async def publish_many(self, topic: str, messages: Sequence[Outgoing]) -> None:
         """Publish several messages, with one wait for all their confirmations."""
@@ -164,7 +168,7 @@ class Broker(ABC):
     @abstractmethod
     def _prepare(self) -> None: ...
     @abstractmethod
-    async def _publish(self, topic: str, messages: Sequence[Outgoing], *, create: bool) -> None: ...
+    async def _publish(self, topic: str, messages: Sequence[Outgoing], *, create: bool, key: str = "") -> None: ...
     @abstractmethod
     async def _receive(self, limit: int, wait_s: float) -> list[Message]: ...
     @abstractmethod

@@ -82,12 +82,14 @@ class KafkaBroker(Broker):
         self._consumer: Any = None
         self._partitions = _Partitions()
 
-    async def _publish(self, topic: str, messages: Sequence[Outgoing], *, create: bool) -> None:
+    async def _publish(self, topic: str, messages: Sequence[Outgoing], *, create: bool, key: str = "") -> None:
         async with self._connecting:
             if self._producer is None:
                 self._producer = await _started(AIOKafkaProducer(**self._access, acks="all"))
         sends = [
-            await self._producer.send(topic, body, headers=[(name, text.encode()) for name, text in headers.items()])
+            await self._producer.send(
+                topic, body, key.encode() or None, headers=[(name, text.encode()) for name, text in headers.items()]
+            )
             for body, headers in messages
         ]
         await asyncio.gather(*sends)

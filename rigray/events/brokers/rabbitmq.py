@@ -33,7 +33,7 @@ class RabbitBroker(Broker):
         if self._for_replies:
             self.topic = f"{self.topic}.{uuid.uuid4().hex}"
 
-    async def _publish(self, topic: str, messages: Sequence[Outgoing], *, create: bool) -> None:
+    async def _publish(self, topic: str, messages: Sequence[Outgoing], *, create: bool, key: str = "") -> None:
         async with self._connecting:
             if self._writer is None or self._writer[1].is_closed:
                 await self._close()

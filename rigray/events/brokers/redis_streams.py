@@ -43,7 +43,7 @@ class RedisBroker(Broker):
         if self._for_replies:
             self.topic = f"{self.topic}.{uuid.uuid4().hex}"
 
-    async def _publish(self, topic: str, messages: Sequence[Outgoing], *, create: bool) -> None:
+    async def _publish(self, topic: str, messages: Sequence[Outgoing], *, create: bool, key: str = "") -> None:
         async with self._redis.pipeline(transaction=False) as pipeline:
             for body, headers in messages:
                 pipeline.xadd(topic, {**headers, "body": body}, nomkstream=not create)
@@ -104,6 +104,7 @@ class RedisBroker(Broker):
 
     async def _release(self) -> None:
         self._joined, self._expects_abandoned, self._next_claim = False, True, 0.0
+        self._cursor = _START
         self._in_hand.clear()
 
     async def _close(self) -> None:
