@@ -119,6 +119,8 @@ class Control:
         while time.monotonic() < give_up and any(s.state is RUNNING for w in workers.values() for s in w.steps):
             await asyncio.sleep(0.01)
         self._scheduler.tick()
+        await asyncio.gather(*(extension.drained() for extension in self._scheduler.extensions))
+        self._scheduler.tick()
         self._scheduler.end(None)
 
     # Revisions.

@@ -59,7 +59,7 @@ class Delivery(Extension):
         self._inbox.committed()
         self._outbox.committed()
 
-    async def shutting_down(self) -> None:
+    async def drained(self) -> None:
         if self._is_serving:
             await self._courier.finish()
 

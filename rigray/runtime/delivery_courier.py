@@ -63,7 +63,6 @@ class Courier:
 
     async def finish(self) -> None:
         """Give what is due a last chance to be delivered. The rest waits for the next start."""
-        await Ingress.of(self._scheduler).shutting_down()
         if self._is_finishing:
             return
         self._is_finishing, self._is_relieved = True, False

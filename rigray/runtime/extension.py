@@ -55,3 +55,6 @@ class Extension:
 
     async def shutting_down(self) -> None:
         """The deployment is being shut down on purpose, and has not yet stopped taking runs."""
+
+    async def drained(self) -> None:
+        """The steps that were running at a shutdown have ended and been committed, or have had their time."""

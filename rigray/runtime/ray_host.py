@@ -29,6 +29,7 @@ PLACEMENT_TIMEOUT_S = 20.0
 START_TIMEOUT_S = 600.0
 """How long an actor may take to start: installing its `runtime_env`, importing its code and building its class."""
 _CLOSE_TIMEOUT_S = 3.0
+_SPARE_PATIENCE_S = 5.0
 _FIRST_SPARE_DELAY_S = 1.0
 """A short script is over before a spare actor could be of use."""
 _SPARE = "spare"
@@ -89,13 +90,13 @@ class RayHost:
         return await self._create(options | machines.on(chosen, only=True), environment, warm=worker == _SPARE)
 
     async def _take(self, spare: asyncio.Task[tuple[Any, Any]], worker: str, lane: str) -> tuple[Any, Any]:
-        """Use the spare actor, unless it or its machine has been lost while it waited."""
+        """Use the spare actor, unless it is silent, or it or its machine has been lost."""
         actor, ready = await spare
         self._machines[worker] = its_machine = self._machines.pop(_SPARE, "")
         alive, _ = await asyncio.to_thread(machines.survey)
-        with contextlib.suppress(RayError):
+        with contextlib.suppress(RayError, TimeoutError):
             if any(machine.id == its_machine for machine in alive):
-                await actor.ready.remote(False)
+                await asyncio.wait_for(actor.ready.remote(False), _SPARE_PATIENCE_S)
                 return actor, ready
         await asyncio.to_thread(ray.kill, actor)
         return await self._place(worker, lane, {}, self.launch.environment)
@@ -124,6 +125,9 @@ class RayHost:
             await asyncio.wait_for(ready, waited_s := timeout_s or placement_s)
             waiting_for = "did not finish loading"
             failure = await asyncio.wait_for(actor.load.remote(assignment), waited_s := timeout_s or START_TIMEOUT_S)
+            if failure is None:
+                waiting_for = "did not reach the scheduler"
+                await asyncio.wait_for(self.reattach(assignment.worker, epoch), waited_s)
         except TimeoutError:
             raise DeployFailed(
                 f"after {waited_s:g} s, {subject} {waiting_for}. To wait longer, deploy with start_timeout"
@@ -132,7 +136,6 @@ class RayHost:
             raise DeployFailed(f"{subject} cannot start: {error}") from None
         if failure:
             raise refusal(failure)
-        await self.reattach(assignment.worker, epoch)
 
     async def survivors(self) -> list[str]:
         """Find this store's actors. Those that hold no worker, such as a spare, are ended."""

@@ -4,6 +4,7 @@ import inspect
 import os
 import re
 import shutil
+import signal
 import sys
 from pathlib import Path
 
@@ -99,7 +100,8 @@ def test_twelve_nodes_run_on_two_cpus_and_a_missing_gpu_fails_by_name(on_ray):
         on_ray(greedy)
 
 
-def test_a_swap_works_after_the_spare_actor_has_been_killed(on_ray):
+@pytest.mark.parametrize("fate", [signal.SIGKILL, signal.SIGSTOP])
+def test_a_swap_works_after_the_spare_actor_has_been_killed_or_frozen(on_ray, fate):
     import ray
 
     from rigray.runtime.ray_actors import find_actor
@@ -113,7 +115,7 @@ def test_a_swap_works_after_the_spare_actor_has_been_killed(on_ray):
     graph = rigray.TopologyGraph("spared")
     graph.add_node("say", lambda value: "old")
     app = on_ray(graph)
-    ray.kill(wait_until(spare))
+    os.kill(ray.get(wait_until(spare).__ray_call__.remote(lambda actor: os.getpid())), fate)
     app.swap("say", lambda value: "new")
     assert app.run() == "new"
 

@@ -1,7 +1,9 @@
 """What `ctx.emit` and sinks publish: committed with the step, and delivered at least once with a stable id."""
 
+import contextlib
 import json
 import os
+import threading
 
 import pytest
 from standardwebhooks import Webhook
@@ -80,6 +82,29 @@ def test_an_edit_mends_the_sink_of_a_deployment_that_is_not_served(local, receiv
     wait_until(lambda: receiver.posts)
     app.apply(graph_of(announce, sinks=[sink(receiver, url=f"{receiver.url}/mended")]))
     assert receiver.taken(1, "/mended")[0]["type"] == "a"
+
+
+@pytest.mark.parametrize("is_served", [False, True])
+def test_what_a_step_emits_while_a_shutdown_waits_for_it_is_delivered(local, receiver, tally, is_served):
+    async def last(value, ctx):
+        tally.add("begun")
+        await tally.gate()
+        ctx.emit("bye", value)
+
+    def open_once_draining():
+        with contextlib.suppress(rigray.Unavailable):
+            while True:
+                app.submit(0, idempotency_key="only")
+        tally.open()
+
+    app = local(graph_of(last, sinks=[sink(receiver)]), store=None)
+    if is_served:
+        app.serve(port=0)
+    app.submit(0, idempotency_key="only")
+    tally.wait_for("begun")
+    threading.Thread(target=open_once_draining).start()
+    app.shutdown(drain=60)
+    assert [event["type"] for event in receiver.taken()] == ["bye"]
 
 
 def test_sinks_take_events_by_type_or_by_name_and_outputs_if_they_ask(serve, receiver):
