@@ -48,10 +48,7 @@ class _Owned:
 
     def another_handle(self) -> Deployment:
         """A local host's links work only in its own thread."""
-        app = _handle(self.handle.name, self.dial, self.handle.connection.thread if self.host == "local" else None)
-        with contextlib.suppress(Unavailable):  # one that is stopping can still be looked at
-            app.connection.listen_to_prints()
-        return app
+        return _handle(self.handle.name, self.dial, self.handle.connection.thread if self.host == "local" else None)
 
 
 _owned: dict[str, _Owned] = {}
@@ -95,7 +92,7 @@ def deploy(
         return _deploy_detached(launch, address, package, force)
     if (owned := _running_here(name)) and (owned.store, owned.host) == (location, host):
         _apply(owned.handle.connection, package, force)  # as when a notebook's cell is run again
-        return owned.another_handle()
+        return Deployment(owned.handle.connection, owns=False)  # on one line, so no result overtakes what is printed
     thread = LoopThread(f"rigray-{name}")
     try:
         dial, release = _start_local(launch, thread) if host == "local" else _start_on_ray(launch, address)
@@ -293,8 +290,13 @@ def _dial_file(path: Path) -> Dial:
 
 def _handle(name: str, dial: Dial, shared_thread: LoopThread | None = None) -> Deployment:
     thread = shared_thread or LoopThread(f"rigray-{name}")
-    release: Callable[[], None] = (lambda: None) if shared_thread else thread.stop
     connection = Connection(name, thread, dial)
+
+    def release() -> None:
+        connection.close()
+        if not shared_thread:
+            thread.stop()
+
     try:
         connection.open()
     except BaseException:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import concurrent.futures
+import contextlib
 import contextvars
 import itertools
 import os
@@ -198,7 +199,7 @@ class Connection:
                 elif self.on_question and self.awaits(message.ticket):
                     self.on_question(message)
             elif isinstance(message, Printed):
-                print(message.text, end="", file=sys.stderr if message.stderr else sys.stdout, flush=True)
+                _show(message)
             else:
                 self.end(
                     Unavailable(
@@ -253,6 +254,14 @@ class Connection:
         if self._link:
             self._link.close()
         self.closed.set()
+
+
+def _show(printed: Printed) -> None:
+    """A stream that is closed, or lacks a character, must not cost any caller its answer."""
+    stream = sys.stderr if printed.stderr else sys.stdout
+    encoding = getattr(stream, "encoding", None) or "utf-8"
+    with contextlib.suppress(OSError, ValueError):
+        print(printed.text.encode(encoding, "backslashreplace").decode(encoding), end="", file=stream, flush=True)
 
 
 def _settle(settled: list[tuple[AnyFuture, object]]) -> None:

@@ -172,7 +172,6 @@ class Deployment(Editing, Serving, EventOperations, Observing, Pruning, Tables):
         if self._owns:
             self.shutdown()
         else:
-            self._connection.close()
             self._release()
 
     def __enter__(self) -> Self:

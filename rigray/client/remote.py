@@ -47,6 +47,7 @@ def connect_url(url: str, token: str | None = None) -> RemoteDeployment:
     connection = Connection(base, thread, lambda connected: _dial(base, token, connected))
 
     def release() -> None:
+        connection.close()
         thread.stop()
         thread.thread.join(2 * _CLOSE_S)  # while it says goodbye
 
@@ -57,7 +58,6 @@ def connect_url(url: str, token: str | None = None) -> RemoteDeployment:
             raise NotFound(f"no deployment answers at {base}: {error}") from None
         connection.name = connection.request("healthz", dict)["name"]
     except BaseException:
-        connection.close()
         release()
         raise
     return RemoteDeployment(connection, owns=False, release=release)

@@ -57,6 +57,10 @@ class Callers:
         self._followers = scheduler.followers
         self._waiting: dict[str, list[Ticket]] = {}
         self._uncommitted_keys: dict[str, str] = {}
+        self._cancelling: set[str] = set()
+        """Runs that their callers have given up, until their end is committed."""
+        self._reopening: dict[Ticket, tuple[str, Submit]] = {}
+        """Submissions that reopen a run which is on its way to failing, and so wait for that."""
         self._with_mail: set[Caller] = set()
         self._held_check = 0.0
 
@@ -70,7 +74,7 @@ class Callers:
     def _left(self, caller: Caller) -> None:
         self.all.pop(caller, None)
         self.one_has_left.set()
-        for ticket in [*caller.waits, *(ticket for owner, ticket in self.held if owner is caller)]:
+        for ticket in [*caller.waits, *(ticket for owner, ticket in (*self.held, *self._reopening) if owner is caller)]:
             self._forget((caller, ticket))
 
     def post(self, caller: Caller, message: Message) -> None:
@@ -90,9 +94,14 @@ class Callers:
             elif isinstance(message, Abandon):
                 run_id = self._forget((caller, message.ticket))
                 if message.cancel and run_id:
-                    self._scheduler.after_commit(self._scheduler.cancel, run_id, again=True)
+                    self._cancelling.add(run_id)
+                    self._scheduler.after_commit(self._cancel, run_id, again=True)
             elif isinstance(message, Request):
                 self._scheduler.spawn(self._scheduler.control.serve(caller, message))
+
+    def _cancel(self, run_id: str) -> None:
+        if not self._scheduler.cancel(run_id):
+            self._cancelling.discard(run_id)
 
     # Admission.
 
@@ -180,6 +189,10 @@ class Callers:
                 ticket, KeyReused("this idempotency key was used with another input or session. Use a new key.")
             )
             return True
+        run = self._engine.runs.get(run_id)
+        if submit.reopen and status not in FINISHED and (run_id in self._cancelling or (run and run.ending)):
+            self._reopening[ticket] = (run_id, submit)
+            return True
         if submit.reopen and status in ("failed", "cancelled") and run_id != submit.run:
             assert submit.key is not None
             self._uncommitted_keys[submit.key] = run_id
@@ -225,6 +238,7 @@ class Callers:
 
     def _forget(self, ticket: Ticket) -> str | None:
         self.held.pop(ticket, None)
+        self._reopening.pop(ticket, None)
         if (run_id := ticket[0].waits.pop(ticket[1], None)) is not None:
             self._followers.forget(run_id, [ticket])
             self._waiting[run_id].remove(ticket)
@@ -247,6 +261,8 @@ class Callers:
         for run in commands.statuses:
             if run.id in self._waiting and run.status in FINISHED:
                 self._tell(run.id, run.revision, run.status, run.output, run.ending)
+        if self._cancelling or self._reopening:
+            self._reopen({run.id for run in commands.statuses if run.status in FINISHED})
         for question in commands.questions:
             if isinstance(question, Question):
                 self._followers.show_question(question)
@@ -254,6 +270,13 @@ class Callers:
                     self._look_up(question.root)
                 else:
                     self._followers.remind(question, self._waiting.get(question.root, ()))
+
+    def _reopen(self, ended: set[str]) -> None:
+        self._cancelling -= ended
+        for ticket, (run_id, submit) in list(self._reopening.items()) if ended else ():
+            if run_id in ended:
+                del self._reopening[ticket]
+                self._scheduler.after_commit(self._submit, ticket, submit, again=True)
 
     def send_mail(self) -> None:
         while self._with_mail:

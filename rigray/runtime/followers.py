@@ -98,16 +98,17 @@ class Followers:
             self._scheduler.callers.post(caller, Printed("", f"{line}\n", True))
 
     def _listeners(self, run_ids: Iterable[str] = ()) -> list[Caller]:
-        """Pick one caller in each process: one that waits for these runs, so the text comes first, else the newest."""
+        """Pick one caller in each process: one that waits for these runs, so the text comes first, else the oldest."""
         callers = self._scheduler.callers
-        picked = {caller.process: caller for caller in (*callers.all, *callers.waiting_for(run_ids)) if caller.process}
+        ranked = (*reversed(callers.all), *callers.waiting_for(run_ids))
+        picked = {caller.process: caller for caller in ranked if caller.process}
         return [caller for caller in picked.values() if not _is_slow(caller)]
 
     def _print(self) -> None:
         printed, self._printed = self._printed, []
         for message in printed:
             listeners = self._listeners(message.runs)
-            for run_id in message.runs:
+            for run_id in message.runs if self._masks.fields else ():
                 message.text = self._masks.masker(run_id).text(message.text)
             for caller in listeners:
                 self._scheduler.callers.post(caller, message)

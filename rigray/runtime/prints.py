@@ -1,44 +1,63 @@
-"""Catches what a node prints, and gathers it into whole lines."""
+"""Catches what a node prints, and gathers it into whole lines, apart for each step and thread."""
 
 from __future__ import annotations
 
 import io
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Collection
+from typing import Generic, TypeVar
+
+_Step = TypeVar("_Step")
+_MOST_WRITES = 1000
+"""A line that has taken this many writes is handed on unended."""
 
 
-class Lines:
-    """The lines that one step has begun, apart for each of its threads. Any thread may use it."""
+class Lines(Generic[_Step]):
+    """Any thread may use it. One write is never split, since a value is masked only where it stands whole.
 
-    def __init__(self, forward: Callable[[str, bool], None]) -> None:
+    `writers` names the step that is writing, if that is known, and all the steps whose values the text may hold.
+    """
+
+    def __init__(
+        self,
+        writers: Callable[[], tuple[_Step | None, Collection[_Step]]],
+        forward: Callable[[Collection[_Step], str, bool], None],
+    ) -> None:
+        self.begun: dict[tuple[_Step | None, int, bool], tuple[list[str], set[_Step]]] = {}
+        self._writers = writers
         self._forward = forward
-        self._begun: dict[tuple[int, bool], str] = {}
 
-    def write(self, text: str, *, stderr: bool) -> None:
-        key = (threading.get_ident(), stderr)
-        lines, newline, rest = (self._begun.pop(key, "") + text).rpartition("\n")
-        if rest:
-            self._begun[key] = rest
-        if newline:
-            self._forward(lines + newline, stderr)
+    def write(self, text: str, *, stderr: bool, flush: bool = False) -> None:
+        writer, now = self._writers()
+        key = (writer, threading.get_ident(), stderr)
+        pieces, steps = self.begun.pop(key, ([], set()))
+        pieces += [text] if text else []
+        if not pieces:
+            return
+        steps.update(now)
+        if flush or text.endswith("\n") or len(pieces) >= _MOST_WRITES:
+            self._forward(steps, "".join(pieces), stderr)
+        else:
+            self.begun[key] = (pieces, steps)
 
-    def flush(self) -> None:
-        for key in list(self._begun):
-            if text := self._begun.pop(key, ""):
-                self._forward(text, key[1])
+    def flush_ended(self, is_running: Callable[[_Step], bool]) -> None:
+        """Hand on the lines that no running step could go on with."""
+        for key, (_, steps) in self.begun.copy().items():
+            if not any(map(is_running, steps.copy())) and (line := self.begun.pop(key, None)):
+                self._forward(line[1], "".join(line[0]), key[2])
 
 
-class Caught(io.TextIOWrapper):
-    """Stands in for stdout or stderr. `lines` gives those of the step that is writing."""
+class Caught(io.TextIOWrapper, Generic[_Step]):
+    """Stands in for stdout or stderr."""
 
-    def __init__(self, lines: Callable[[], Lines], *, stderr: bool) -> None:
+    def __init__(self, lines: Lines[_Step], *, stderr: bool) -> None:
         super().__init__(io.FileIO(2 if stderr else 1, "w", closefd=False), encoding="utf-8")
         self._lines = lines
         self._stderr = stderr
 
     def write(self, text: str) -> int:
-        self._lines().write(text, stderr=self._stderr)
+        self._lines.write(text, stderr=self._stderr)
         return len(text)
 
     def flush(self) -> None:
-        self._lines().flush()
+        self._lines.write("", stderr=self._stderr, flush=True)

@@ -4,12 +4,11 @@ from __future__ import annotations
 
 import asyncio
 import contextvars
-import functools
 import inspect
 import os
 import socket
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 from rigray.errors import DeployFailed, Failure, StepError
@@ -54,7 +53,7 @@ class Assignment:
 
 
 class _Attempt:
-    __slots__ = ("batch", "context", "lines", "stopped", "task", "work")
+    __slots__ = ("batch", "context", "stopped", "task", "work")
 
     def __init__(self, work: Work) -> None:
         self.work = work
@@ -63,7 +62,6 @@ class _Attempt:
         """Set once it has begun: a task that is cancelled before then never runs at all."""
         self.context: Context | None = None
         self.batch: list[_Attempt] | None = None
-        self.lines: Lines | None = None
 
 
 _running: contextvars.ContextVar[Sequence[_Attempt]] = contextvars.ContextVar("rigray_attempts", default=())
@@ -89,7 +87,7 @@ class Worker:
         self._outbox: list[Message] = []
         self._printed: deque[Printed] = deque()
         """Any thread adds to it. It goes ahead of the outbox, so that no result overtakes what its step printed."""
-        self._stray_lines = Lines(functools.partial(self._print, ()))
+        self.lines = Lines(self._writers, self._print)
         self._provider: object = None
         self._texts = secrets.Scrubber([*assignment.secrets.values(), *secrets.in_environment().values()])
         self._values = self._texts or None
@@ -100,7 +98,7 @@ class Worker:
             runner = self._setup.runner_factory()(self._setup)
             runner = await runner if inspect.isawaitable(runner) else runner
             self._binding = runner if isinstance(runner, Binding) else Binding(runner)
-            self._stray_lines.flush()
+            self.lines.flush_ended(self._is_running)
             export.set_up()  # only now, since the node's module may have set a provider of its own
         except (Exception, SystemExit) as error:
             await self._setup.close()
@@ -272,13 +270,15 @@ class Worker:
         for attempt in attempts:
             self._finish(attempt, NULL, STOPPED if attempt.stopped else failure)
 
+    def _is_running(self, attempt: _Attempt) -> bool:
+        return self._attempts.get((attempt.work.run, attempt.work.step)) is attempt
+
     def _finish(self, attempt: _Attempt, value: Value, failure: Failure | None) -> None:
         work = attempt.work
-        if self._attempts.get((work.run, work.step)) is attempt:
+        if self._is_running(attempt):
             del self._attempts[work.run, work.step]
-            if lines := (first := attempt.batch[0] if attempt.batch else attempt).lines:
-                lines.flush()
-                first.lines = None  # which refer to the attempt
+            if self.lines.begun:
+                self.lines.flush_ended(self._is_running)
             result = Result(work.run, work.step, work.attempt, value, failure)
             if context := attempt.context:
                 result.route = context.route
@@ -314,15 +314,12 @@ class Worker:
 
     # What the node prints.
 
-    def lines(self) -> Lines:
-        """Return the lines of the step, or the batch, on whose behalf this task or thread works."""
-        if not (attempts := _running.get()):
-            return self._stray_lines
-        if attempts[0].lines is None:
-            attempts[0].lines = Lines(functools.partial(self._print, attempts))
-        return attempts[0].lines
+    def _writers(self) -> tuple[_Attempt | None, Collection[_Attempt]]:
+        """A thread that the node has started itself could be working for any attempt."""
+        attempts = _running.get()
+        return (attempts[0], attempts) if attempts else (None, self._attempts.copy().values())
 
-    def _print(self, attempts: Sequence[_Attempt], text: str, stderr: bool) -> None:
+    def _print(self, attempts: Collection[_Attempt], text: str, stderr: bool) -> None:
         text = self._texts.text(text).encode(errors="backslashreplace").decode()
         for attempt in attempts:
             if attempt.context and attempt.context.masker:

@@ -174,7 +174,9 @@ class FunctionSpec(NodeSpec):
 
     def uses(self) -> dict[str, list[str] | None]:
         takes_context = self.code is None or self.code.takes_context
-        return {"models": None, "memory": None, "tools": self.tools} if takes_context else {}
+        if takes_context:
+            return {"models": None, "memory": None, "tools": self.tools}
+        return {"tools": self.tools} if self.tools else {}  # which it cannot call, but their marks hold
 
     def input_json_schema(self) -> dict[str, Any] | None:
         return self._single(self.code.accepts) if self.code and not self.args else None

@@ -6,6 +6,7 @@ import itertools
 import os
 import sqlite3
 import stat
+import threading
 
 import pytest
 
@@ -63,6 +64,28 @@ def test_a_keyed_batch_resumes_and_repeats_only_what_failed(local, tally):
     app.shutdown()
     assert local(counted(tally)).map([1, 0, 2, 5], key="batch", return_exceptions=True)[2:] == [5, 2]
     assert sorted(tally.marks()) == ["0", "0", "1", "2", "5"]
+
+
+@pytest.mark.parametrize("blocks", [False, True])
+def test_a_keyed_batch_resumes_while_its_runs_are_still_being_cancelled(deploy, tally, blocks):
+    async def wait(x):
+        tally.add("begun")
+        if x:
+            await tally.gate()
+        return x
+
+    def inputs():
+        yield from range(4)
+        threading.Timer(0.2, tally.open).start()
+
+    first = (lambda x: asyncio.run(wait(x))) if blocks else wait
+    app = deploy(
+        TopologyGraph("resumed").add_node("first", first).add_node("then", lambda x: x).add_edge("first", "then")
+    )
+    with contextlib.closing(app.imap(range(4), key="k")) as outputs:
+        assert next(outputs) == 0
+        tally.wait_for("begun", 4)
+    assert app.map(inputs(), key="k") == [0, 1, 2, 3]
 
 
 def test_a_run_whose_last_step_succeeded_as_it_was_cancelled_gives_that_output_when_its_batch_resumes(local, tally):

@@ -2,8 +2,10 @@
 
 import asyncio
 import io
+import os
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -63,17 +65,61 @@ def test_the_lines_of_steps_that_share_a_thread_stay_whole(on_ray, screen):
     assert sorted(shown.getvalue().split()) == ["aa", "bb"]
 
 
-def test_it_comes_once_and_in_time_through_each_handle_of_a_process(on_ray, screen):
+def test_it_comes_once_and_in_time_after_a_graph_is_deployed_again(on_ray, screen):
     graph = TopologyGraph("prints").add_node("say", lambda x: print(x))
-    first, again, connected = on_ray(graph), on_ray(graph), rigray.connect("prints")
+    first, again = on_ray(graph), on_ray(graph)
     shown = screen()
-    for count, app in enumerate([again, first, connected], start=1):
-        app.run("hello")
-        assert shown.getvalue() == "hello\n" * count
+    with rigray.connect("prints"):
+        for count, app in enumerate([again, first], start=1):
+            app.run("hello")
+            app.submit("bye").result()
+            assert shown.getvalue() == "hello\nbye\n" * count
     again.close()
-    connected.close()
-    first.submit("bye").result()
-    assert shown.getvalue() == "hello\n" * 3 + "bye\n"
+    assert first.run("still here") is None
+
+
+def test_the_nodes_own_threads_keep_their_lines_apart_and_lose_none(on_ray, screen):
+    def say(x):
+        print("one", end=" ")
+        with ThreadPoolExecutor(1) as thread:
+            thread.submit(print, "other", flush=True).result()
+            print("line")
+            thread.submit(print, "unended", end="").result()
+
+    app = on_ray(TopologyGraph("prints").add_node("say", say))
+    shown = screen()
+    app.run()
+    assert shown.getvalue() == "other\none line\nunended"
+
+
+def test_secrets_are_masked_over_several_lines_and_in_the_nodes_own_threads(on_ray, screen, monkeypatch):
+    @rigray.tool(effect="none", sensitive=["address"])
+    def ship(address: str) -> None:
+        """Ship it."""
+
+    def say(address, ctx):
+        ctx.tool("ship", address=address)
+        print(address, os.environ["SHOP_KEY"])
+        with ThreadPoolExecutor(1) as thread:
+            thread.submit(print, address).result()
+
+    monkeypatch.setenv("SHOP_API_KEY", "first-half-1111\nsecond-half-2222")
+    graph = TopologyGraph("prints", tools=[ship])
+    app = on_ray(graph.add_node("say", say, tools=["ship"], runtime_env={"env_vars": {"SHOP_KEY": "${SHOP_API_KEY}"}}))
+    shown = screen()
+    app.run("12 Baker Street\nLondon")
+    assert shown.getvalue() == "[redacted] [redacted]\n[redacted]\n"
+
+
+def test_a_screen_that_lacks_a_character_or_is_closed_costs_no_result(on_ray, monkeypatch):
+    app = on_ray(TopologyGraph("prints").add_node("say", lambda x: print(x) or x))
+    link = app.connection._link
+    monkeypatch.setattr(sys, "stdout", narrow := io.TextIOWrapper(io.BytesIO(), "cp1252"))
+    assert app.run("é你") == "é你"
+    assert narrow.buffer.getvalue() == b"\xe9\\u4f60\n"
+    narrow.close()
+    assert list(app.imap(range(50))) == list(range(50))
+    assert app.connection._link is link
 
 
 TWICE = """

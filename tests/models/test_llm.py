@@ -176,7 +176,7 @@ def test_cancelling_during_an_endless_stream_closes_the_connection(server, deplo
 
 def test_a_server_that_drips_bytes_hits_the_timeout(server, llm):
     server.add(Endless())
-    assert failure_of(llm(timeout=0.5)).code == "timeout"
+    assert failure_of(llm(timeout=2)).code == "timeout"
     assert server.requests[0].ended.wait(10)
 
 

@@ -76,7 +76,7 @@ def with_spare(server, **settings):
 @pytest.mark.parametrize("fault", [Fault(500), Fault(429), Fault(404), Endless()])
 def test_the_fallback_answers_for_a_model_that_is_out_of_reach(server, llm, fault):
     server.add(fault, "from the spare")
-    run = llm(graph=with_spare(server, timeout=0.5 if fault == Endless() else None)).submit("hi")
+    run = llm(graph=with_spare(server, timeout=2 if fault == Endless() else None)).submit("hi")
     assert run.result() == "from the spare"
     assert [request.model for request in server.requests] == ["main", "spare"]
     assert model_calls(run)[0].usage.cost == 10

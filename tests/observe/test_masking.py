@@ -42,6 +42,15 @@ def test_the_caller_gets_the_value_and_the_history_does_not(local, store):
     assert CONTACT not in shown(run.detail())
 
 
+def test_a_node_without_a_context_has_its_tools_checked_and_their_marks_applied(local):
+    graph = rigray.TopologyGraph("shop", tools=[look_up])
+    run = local(graph.add_node("echo", lambda order: order, tools=["look_up"])).submit({"contact": CONTACT})
+    assert run.result() == {"contact": CONTACT}
+    assert CONTACT not in shown(run.detail())
+    with pytest.raises(rigray.InvalidTopology, match="look_down"):
+        graph.add_node("other", lambda order: order, tools=["look_down"]).validate()
+
+
 def test_the_error_of_another_node_in_a_child_run_is_masked_everywhere(local):
     graph = finding()
     graph.add_node("mail", rigray.TopologyGraph.chain("mail", bounce))

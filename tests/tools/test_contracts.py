@@ -271,9 +271,9 @@ def test_twenty_calls_of_a_blocking_tool_that_times_out_leave_no_threads(on_ray,
             threading.Event().wait()
         return sum(thread.name == "rigray-tool" for thread in threading.enumerate())
 
-    app = on_ray(tool_graph({"call": block, "effect": "none", "timeout": "1s"}, pool=20))
+    app = on_ray(tool_graph({"call": block, "effect": "none", "timeout": "3s"}, pool=20))
     for run in [app.submit({"forever": True}) for _ in range(20)]:
-        with pytest.raises(rigray.RunFailed, match="timeout of 1 s"):
+        with pytest.raises(rigray.RunFailed, match="timeout of 3 s"):
             run.result()
     assert len(tally.marks()) == 20
     wait_until(lambda: not any(psutil.pid_exists(int(pid)) for pid in set(tally.marks())))
@@ -315,7 +315,7 @@ def test_a_blocking_once_call_that_times_out_is_in_doubt_and_the_node_serves_on(
             asyncio.run(tally.gate())
         return "receipt"
 
-    app = local(tool_graph({"call": pay, "timeout": "500ms"}, pool=1))
+    app = local(tool_graph({"call": pay, "timeout": "2s"}, pool=1))
     try:
         assert (type(failure(app, {"slowly": True})), app.run({"slowly": False})) == (rigray.OutcomeUnknown, "receipt")
     finally:

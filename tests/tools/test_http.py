@@ -179,7 +179,7 @@ def test_a_body_past_the_cap_is_refused(local, web, calling, reply):
 @pytest.mark.parametrize(("method", "code"), [("GET", "timeout"), ("POST", "outcome_unknown")])
 def test_a_server_that_drips_bytes_hits_the_deadline(local, web, calling, method, code):
     web.replies = [DRIP]
-    assert failure(local(calling(web.url, method=method, timeout="500ms"))).code.endswith(code)
+    assert failure(local(calling(web.url, method=method, timeout="2s"))).code.endswith(code)
     assert wait_until(lambda: web.left) == ["/"]
 
 
