@@ -7,6 +7,7 @@ import pytest
 
 import rigray
 from rigray.testing import ScriptedServer
+from tests.support import need_service
 
 
 @pytest.fixture
@@ -17,6 +18,11 @@ def server():
 
 @pytest.fixture(scope="session")
 def database(postgres):
+    import psycopg
+
+    with psycopg.connect(postgres.url) as connection:
+        found = connection.execute("SELECT 1 FROM pg_available_extensions WHERE name = 'vector'").fetchall()
+    need_service(found, "PostgreSQL's pgvector extension")
     return postgres.new_database()
 
 
