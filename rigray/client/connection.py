@@ -25,12 +25,16 @@ from rigray.spec.messages import Abandon, Closing, Followed, Outcome, Printed, P
 RECONNECT_PATIENCE_S = 120.0
 _NOT_REPEATED = ("edit", "apply", "rollback", "answer")
 _PROGRAM = os.urandom(8).hex()
-"""Tells apart processes with one id, on different machines."""
 _Result = TypeVar("_Result")
 
 Dial = Callable[[Callable[[Link], None]], Awaitable[None]]
 """Opens a link and hands it over. Raises `OSError` if that may work later, and `Unavailable` if it never will."""
 AnyFuture = asyncio.Future[Any] | concurrent.futures.Future[Any]
+
+
+def this_process() -> str:
+    """Name this process, apart from its forks and from any with the same id on another machine."""
+    return f"{_PROGRAM}-{os.getpid()}"
 
 
 class Connection:
@@ -153,7 +157,7 @@ class Connection:
 
     def listen_to_prints(self) -> None:
         """Print here what nodes print: once, however many connections of this process listen."""
-        self._listening = {"process": f"{_PROGRAM}/{os.getpid()}"}
+        self._listening = {"process": this_process()}
         self.request("listen", None, **self._listening)
 
     def close(self) -> None:

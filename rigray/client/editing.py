@@ -5,14 +5,13 @@ from __future__ import annotations
 import contextlib
 import getpass
 import os
-import secrets
 import socket
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
 
 from msgspec.structs import replace
 
-from rigray.client.connection import Connection
+from rigray.client.connection import Connection, this_process
 from rigray.client.rollouts import Rollout
 from rigray.errors import BadInput, Conflict
 from rigray.spec.reports import Applied, HistoryEntry, Moved, RolloutReport
@@ -21,7 +20,6 @@ from rigray.spec.revision import Bundle, Change, Package, Revision
 if TYPE_CHECKING:
     from rigray.topology.graph import TopologyGraph
 
-_PROCESS = secrets.token_hex(8)
 _TRIES = 20
 
 
@@ -35,7 +33,7 @@ def change_by_us(kind: str, summary: str = "", reason: str = "") -> Change:
         summary=summary,
         reason=reason,
         author=f"{user}@{socket.gethostname()}",
-        process=f"{_PROCESS}-{os.getpid()}",
+        process=this_process(),
     )
 
 
