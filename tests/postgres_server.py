@@ -15,8 +15,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.events.broker_servers import free_port
-from tests.support import need_service
+from tests.support import free_port, need_service
 
 PASSWORD = "tiger-lily-4711"
 

@@ -1,10 +1,12 @@
 """What tests share. Nodes import this too, so it imports only the standard library."""
 
 import asyncio
+import atexit
 import concurrent.futures
 import contextlib
 import itertools
 import os
+import socket
 import subprocess
 import sys
 import threading
@@ -62,6 +64,16 @@ def need_service(is_there, what):
 
     if not is_there:
         (pytest.fail if os.environ.get("RIGRAY_REQUIRE_SERVICES") else pytest.skip)(f"needs {what}")
+
+
+def free_port():
+    """On Linux the port stays reserved, so that no other worker is given it before its server starts, or restarts."""
+    probe = socket.socket()
+    probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+    probe.bind(("127.0.0.1", 0))
+    port = probe.getsockname()[1]
+    atexit.register(probe.close) if sys.platform == "linux" else probe.close()
+    return port
 
 
 def make_certificate(file):

@@ -10,6 +10,7 @@ import shlex
 import sys
 import threading
 from collections.abc import Callable, Iterator
+from concurrent.futures import Future
 from typing import TYPE_CHECKING, Any
 
 from tqdm import tqdm
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
     from rigray.client.runs import Run
 
 _LOOK_EVERY_S = 0.2
+_START_PATIENCE_S = 2.0
 _FULL_LINE = 4096
 """Linux drops what is typed on one line beyond this."""
 
@@ -97,12 +99,22 @@ class Attendant:
                     self._screen.show(update)
             return run.result()
 
-    def see_through_or_cancel(self, run: Run) -> Any:
-        """Like `see_through`, for a run that this command has started. Ctrl-C cancels it."""
+    def start_and_see_through(self, start: Callable[[], Run]) -> Any:
+        """Like `see_through`, for a run that this command starts. Ctrl-C cancels it, even before its id is known."""
+        started: Future[Run] = Future()
+
+        def start_undisturbed() -> None:
+            try:
+                started.set_result(start())
+            except Exception as error:
+                started.set_exception(error)
+
         try:
-            return self.see_through(run)
+            threading.Thread(target=start_undisturbed, name="rigray-start", daemon=True).start()
+            return self.see_through(started.result())
         except KeyboardInterrupt:
-            run.cancel()
+            with contextlib.suppress(TimeoutError, RigrayError):  # one that waits for room is dropped with the handle
+                started.result(_START_PATIENCE_S).cancel()
             raise
 
     def watching_batch(self, key: str) -> contextlib.AbstractContextManager[None]:

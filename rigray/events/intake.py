@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import pkgutil
+import threading
 from collections import deque
 from collections.abc import Coroutine, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -31,8 +32,17 @@ _Result = TypeVar("_Result")
 async def connect_to(name: str) -> Deployment:
     """Connect to another deployment, as `rigray.connect` does."""
     connect = pkgutil.resolve_name("rigray.app:connect")  # by name, since `app` assembles this package
-    peer: Deployment = await asyncio.to_thread(connect, name)
-    return peer
+    connecting: asyncio.Future[Deployment] = asyncio.get_running_loop().run_in_executor(None, connect, name)
+    try:
+        return await asyncio.shield(connecting)
+    except asyncio.CancelledError:  # which does not stop the thread
+        connecting.add_done_callback(_close_unwanted)
+        raise
+
+
+def _close_unwanted(connecting: asyncio.Future[Deployment]) -> None:
+    if not connecting.exception():
+        threading.Thread(target=connecting.result().close, daemon=True).start()
 
 
 async def insist(connection: Connection, method: str, returns: Any, /, **arguments: Any) -> Any:

@@ -9,6 +9,8 @@ from pathlib import Path
 
 import pytest
 
+from rigray.cli.main import main
+from rigray.client import batches
 from tests.support import cli, wait_until
 
 NODES = """
@@ -63,6 +65,18 @@ def test_ctrl_c_cancels_the_runs():
         assert "Traceback" not in process.communicate(timeout=60)[1]
     assert process.returncode == 130
     assert {run["status"] for run in json.loads(cli("runs", "--json").stdout)} == {"cancelled"}
+
+
+def test_ctrl_c_cancels_a_run_whose_id_the_command_has_not_yet_heard(monkeypatch):
+    def interrupted_start(*arguments, start=batches.start_keyed, **options):
+        run = start(*arguments, **options)
+        os.kill(os.getpid(), signal.SIGINT)
+        return run
+
+    monkeypatch.setattr(batches, "start_keyed", interrupted_start)
+    Path("flow.yaml").write_text("nodes:\n  - {id: ask, type: human, prompt: Well}\n")
+    assert main(["run", "flow.yaml", *LOCAL]) == 130
+    assert [run["status"] for run in json.loads(cli("runs", "--json").stdout)] == ["cancelled"]
 
 
 @pytest.mark.parametrize(

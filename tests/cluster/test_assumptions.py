@@ -13,8 +13,7 @@ import pytest
 
 import rigray
 from tests.cluster.machines import actors, other_process, ray_cluster, raylet_of, run, user_environment
-from tests.events.broker_servers import free_port
-from tests.support import wait_until
+from tests.support import free_port, wait_until
 
 MACHINES = ({"num_cpus": 0}, {"num_cpus": 1}, {"num_cpus": 1})
 

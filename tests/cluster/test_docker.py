@@ -10,9 +10,8 @@ from pathlib import Path
 
 import rigray
 from tests.cluster.machines import run, user_environment
-from tests.events.broker_servers import free_port
 from tests.postgres_server import PASSWORD
-from tests.support import ROOT, need_service
+from tests.support import ROOT, free_port, need_service
 
 EXAMPLE = ROOT / "examples" / "docker"
 

@@ -12,8 +12,7 @@ import yaml
 
 import rigray
 from tests.cluster.machines import MARK, actors, other_process, run, stock_ray_environment
-from tests.events.broker_servers import free_port
-from tests.support import ROOT, more, need_service, traffic, wait_until
+from tests.support import ROOT, free_port, more, need_service, traffic, wait_until
 
 SSHD = shutil.which("sshd", path=f"{os.environ['PATH']}:/usr/sbin")
 

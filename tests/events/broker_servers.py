@@ -1,6 +1,5 @@
 """Real brokers on loopback. `broker_server` runs a test with each. They are shared: take a `new_topic()` per test."""
 
-import atexit
 import contextlib
 import importlib.util
 import os
@@ -8,26 +7,15 @@ import shutil
 import signal
 import socket
 import subprocess
-import sys
 import uuid
 
 import pytest
 
-from tests.support import need_service, wait_until
+from tests.support import free_port, need_service, wait_until
 
 _RABBITMQ = pytest.StashKey()
 _DEBIAN_RABBITMQ = "/usr/lib/rabbitmq/bin"
 """The script on Debian's PATH switches to the system's own user and folders; the one here does not."""
-
-
-def free_port():
-    """On Linux the port stays reserved, so that no other worker is given it before its server starts, or restarts."""
-    probe = socket.socket()
-    probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-    probe.bind(("127.0.0.1", 0))
-    port = probe.getsockname()[1]
-    atexit.register(probe.close) if sys.platform == "linux" else probe.close()
-    return port
 
 
 def new_topic():

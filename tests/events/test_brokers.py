@@ -8,7 +8,8 @@ import pytest
 
 from rigray.errors import BadInput, Unavailable
 from rigray.events.brokers import open_broker
-from tests.events.broker_servers import free_port, new_topic
+from tests.events.broker_servers import new_topic
+from tests.support import free_port
 
 
 def opened(server, topic, **options):

@@ -12,11 +12,11 @@ from rigray.client.runs import output_of
 from rigray.client.submitting import submission
 from rigray.events.brokers import open_broker
 from rigray.testing import ScriptedServer
-from tests.events.broker_servers import free_port, new_topic
+from tests.events.broker_servers import new_topic
 from tests.events.served import HOOK, ONE_TRY, Served
 from tests.federation.pairs import callee, caller
 from tests.server.calling import served
-from tests.support import ROOT, wait_until
+from tests.support import ROOT, free_port, wait_until
 
 
 @pytest.fixture(params=["in cluster", "through redis"])

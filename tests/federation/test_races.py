@@ -8,10 +8,12 @@ import threading
 import pytest
 
 import rigray
+import rigray.app
 from rigray.errors import Unavailable
 from rigray.events import federation_calls
 from rigray.events.brokers import Broker, open_broker
 from rigray.events.federation_protocol import Callee
+from rigray.events.intake import connect_to
 from tests.events.broker_servers import new_topic
 from tests.events.served import HOOK, ONE_TRY, Served
 from tests.federation.pairs import callee, caller, doubler
@@ -121,3 +123,24 @@ def test_a_shutdown_ends_a_reader_of_replies_whose_library_swallows_a_cancellati
     (stopping := threading.Thread(target=lambda: app.shutdown(drain=0), daemon=True)).start()
     stopping.join(10)
     assert not stopping.is_alive()
+
+
+def test_a_call_that_is_cancelled_while_it_connects_leaves_no_handle_open(local, tally, monkeypatch):
+    handles = []
+
+    def slow_connect(name, connect=rigray.app.connect):
+        handles.append(connect(name))
+        wait_until(lambda: tally.count("cancelled"))
+        return handles[-1]
+
+    async def cancel_while_connecting():
+        connecting = asyncio.create_task(connect_to("callee"))
+        await asyncio.to_thread(wait_until, lambda: handles)
+        connecting.cancel()
+        await asyncio.wait([connecting])
+        tally.add("cancelled")
+        return await asyncio.to_thread(handles[0].connection.closed.wait, 20)
+
+    local(rigray.TopologyGraph.chain("callee", doubler(tally)))
+    monkeypatch.setattr(rigray.app, "connect", slow_connect)
+    assert asyncio.run(cancel_while_connecting())

@@ -16,9 +16,8 @@ from rigray.errors import StoreError
 from rigray.journal.database import open_database
 from rigray.journal.reader import JournalReader
 from rigray.journal.writer import Journal
-from tests.events.broker_servers import free_port
 from tests.postgres_server import PASSWORD, running_postgres
-from tests.support import cli, need_service, wait_until
+from tests.support import cli, free_port, need_service, wait_until
 
 
 def echo(value):

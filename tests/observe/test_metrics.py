@@ -14,9 +14,8 @@ from prometheus_client.parser import text_string_to_metric_families
 
 import rigray
 from rigray.testing import ScriptedServer
-from tests.events.broker_servers import free_port
 from tests.observe.shop import COST, REPLY, counter, shop
-from tests.support import ROOT, need_service, wait_until
+from tests.support import ROOT, free_port, need_service, wait_until
 
 EXAMPLES = ROOT / "examples" / "grafana"
 

@@ -53,10 +53,16 @@ def fork(arguments: argparse.Namespace) -> None:
                 app, owns = stack.enter_context(connect(arguments)), False
             except NotFound as error:
                 raise NotFound(f"{error} To deploy a topology for the fork, give its --file.") from None
-        run = app.get_run(arguments.run).fork(arguments.nodes, latest=arguments.latest)
-        print(f"run {run.id}, on revision {run.revision}, is a fork of {arguments.run}")
-        if not arguments.no_wait:
-            output = attendant_for(app, arguments, owns=owns).see_through_or_cancel(run)
+
+        def start() -> rigray.Run:
+            run = app.get_run(arguments.run).fork(arguments.nodes, latest=arguments.latest)
+            print(f"run {run.id}, on revision {run.revision}, is a fork of {arguments.run}")
+            return run
+
+        if arguments.no_wait:
+            run = start()
+        else:
+            output = attendant_for(app, arguments, owns=owns).start_and_see_through(start)
     if not arguments.no_wait:
         print_json(output)
     elif arguments.json:

@@ -54,8 +54,9 @@ def _run_one(arguments: argparse.Namespace) -> int:
         InputCheck(graph.settings.get("api"))(value, "--input")
         with hosted(graph, arguments) as (app, owns):
             attendant = attendant_for(app, arguments, owns=owns, has_stdin=arguments.input not in ("-", "@-"))
-            started = start_keyed(app.connection, value, key=arguments.key, session=arguments.session)
-            result = attendant.see_through_or_cancel(started)
+            result = attendant.start_and_see_through(
+                lambda: start_keyed(app.connection, value, key=arguments.key, session=arguments.session)
+            )
             with contextlib.redirect_stdout(output):
                 print_json(result)
             output.flush()
