@@ -245,6 +245,10 @@ class Engine(Board):
             if step := parent and parent.steps.get(link[1]):
                 self.steps.calls.returned(step, link[2], run.output, failure)
 
+    def has_just_left(self, run_id: str) -> bool:
+        """Say whether a run has ended or parked since the last `flush`, so that the journal does not know yet."""
+        return run_id not in self.runs and any(run.id == run_id for run in self.out.statuses)
+
     def _leave(self, run: Run, status: str, wake: float | None) -> None:
         run.status = status
         del self.runs[run.id]

@@ -95,16 +95,17 @@ class Callee:
         if (problem := await self._problem("input", request.input)) and not await self._has_run(request):
             return request.failed("peer_refused", f"it refuses the input: {problem}")
         try:
-            if await self._submit(request, reopen=False) in ("failed", "cancelled") and request.reopen:
-                await self._submit(request, reopen=True)
+            if await self._submit(request, again=False) in ("failed", "cancelled") and request.reopen:
+                await self._submit(request, again=True)
         except BadInput as error:
             return request.failed("peer_refused", f"it refuses the input: {error}")
         return None
 
-    async def _submit(self, request: Request, *, reopen: bool) -> str:
+    async def _submit(self, request: Request, *, again: bool) -> str:
+        """Under the run's own id, a submission reopens nothing, but does wait for an ending that is under way."""
         submit = submission(self._connection, request.input, wait=False, idempotency_key=f"federation:{request.key}")
-        submit.trace, submit.reopen = request.trace, reopen
-        if not reopen:
+        submit.trace, submit.reopen = request.trace, request.reopen
+        if not again:
             submit.run = request.run_id
         if request.budget:
             submit.budget = {str(name): limit for name, limit in request.budget.items()}

@@ -189,10 +189,13 @@ class Callers:
                 ticket, KeyReused("this idempotency key was used with another input or session. Use a new key.")
             )
             return True
-        run = self._engine.runs.get(run_id)
-        if submit.reopen and status not in FINISHED and (run_id in self._cancelling or (run and run.ending)):
-            self._reopening[ticket] = (run_id, submit)
-            return True
+        if submit.reopen and status not in FINISHED:
+            if self._engine.has_just_left(run_id):
+                self._scheduler.after_commit(self._submit, ticket, submit, again=True)
+                return True
+            if run_id in self._cancelling or ((run := self._engine.runs.get(run_id)) and run.ending):
+                self._reopening[ticket] = (run_id, submit)
+                return True
         if submit.reopen and status in ("failed", "cancelled") and run_id != submit.run:
             assert submit.key is not None
             self._uncommitted_keys[submit.key] = run_id

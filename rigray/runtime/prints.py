@@ -56,6 +56,8 @@ class Caught(io.TextIOWrapper, Generic[_Step]):
         self._stderr = stderr
 
     def write(self, text: str) -> int:
+        if not isinstance(text, str):  # which is how click tells a text stream from a binary one
+            raise TypeError(f"write() argument must be str, not {type(text).__name__}")
         self._lines.write(text, stderr=self._stderr)
         return len(text)
 

@@ -124,7 +124,7 @@ class Scheduler:
         """Cancel a run unless it has ended. Call this only just after a commit."""
         run = self.engine.runs.get(run_id)
         if run is None and (stored := self.journal.require_run(run_id)).status not in FINISHED:
-            if any(left.id == run_id for left in self.engine.out.statuses):
+            if self.engine.has_just_left(run_id):
                 return False
             run = self.store.wake(stored)
         if run is not None:

@@ -12,6 +12,9 @@ import pytest
 
 import rigray
 from rigray import TopologyGraph
+from rigray.client.batches import start_keyed
+from rigray.runtime.callers import Callers
+from rigray.runtime.scheduler import Scheduler
 from tests.support import wait_until
 
 
@@ -86,6 +89,34 @@ def test_a_keyed_batch_resumes_while_its_runs_are_still_being_cancelled(deploy, 
         assert next(outputs) == 0
         tally.wait_for("begun", 4)
     assert app.map(inputs(), key="k") == [0, 1, 2, 3]
+
+
+def test_a_keyed_batch_resumes_a_run_whose_cancellation_is_not_yet_committed(local, tally, monkeypatch):
+    async def wait(x):
+        tally.add("begun")
+        if tally.count("begun") == 1:
+            await asyncio.Event().wait()
+        return x
+
+    def tick_after_the_submission(scheduler, tick=Scheduler.tick):
+        if scheduler.engine.out.statuses and not tally.count("submitted"):
+            tally.add("ended")
+            asyncio.get_running_loop().call_later(0.01, scheduler.tick)
+        else:
+            tick(scheduler)
+
+    def counted_submit(*arguments, submit=Callers._submit):
+        tally.add("submitted")
+        submit(*arguments)
+
+    app = local(TopologyGraph.chain("gap", wait, lambda x: x))
+    run = start_keyed(app.connection, 1, key="k", session=None)
+    tally.wait_for("begun")
+    monkeypatch.setattr(Scheduler, "tick", tick_after_the_submission)
+    monkeypatch.setattr(Callers, "_submit", counted_submit)
+    run.cancel()
+    tally.wait_for("ended")
+    assert app.map([1], key="k") == [1]
 
 
 def test_a_run_whose_last_step_succeeded_as_it_was_cancelled_gives_that_output_when_its_batch_resumes(local, tally):

@@ -61,10 +61,11 @@ def test_by_default_a_full_queue_holds_new_runs_back(local, tally):
 
 
 def test_a_step_that_queues_too_long_fails(local, tally):
-    app = local(one(held(tally), pool=1, queue_timeout="50ms"))
+    app = local(one(held(tally), pool=1, queue_timeout="1s"))
     first = app.submit(1)
+    tally.wait_for("+")
     with pytest.raises(rigray.RunFailed) as failed:
-        app.run(2)
+        app.run(2, timeout=60)
     assert failed.value.code == "queue_timeout"
     tally.open()
     assert first.result(30) == 1
@@ -127,7 +128,7 @@ def test_a_timeout_stops_the_work_and_spends_a_retry(deploy, tally):
             tally.add("stopped")
 
     with pytest.raises(rigray.RunFailed) as failed:
-        deploy(one(work, timeout="300ms", retries=1, retry_delay=0)).run()
+        deploy(one(work, timeout="1500ms", retries=1, retry_delay=0)).run()
     assert (failed.value.code, tally.count("stopped")) == ("timeout", 2)
 
 

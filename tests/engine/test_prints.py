@@ -7,6 +7,7 @@ import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 
+import click
 import pytest
 
 import rigray
@@ -47,6 +48,13 @@ def test_it_comes_before_the_result(deploy, screen, kind, end):
     shown = screen()
     app.run("你")
     assert shown.getvalue() == f"hello 你{end}"
+
+
+def test_click_takes_it_for_the_text_stream_that_it_is(on_ray, screen):
+    app = on_ray(TopologyGraph("prints").add_node("say", lambda x: click.echo(x)))
+    shown = screen()
+    app.run("hello")
+    assert shown.getvalue() == "hello\n"
 
 
 def test_the_lines_of_steps_that_share_a_thread_stay_whole(on_ray, screen):

@@ -57,7 +57,8 @@ def test_nobody_is_asked_about_a_once_call_that_a_frozen_actor_could_still_make(
         os.kill(os.getpid(), signal.SIGSTOP)
         time.sleep(600)  # the signal takes a moment to reach this thread
 
-    app = on_ray(TopologyGraph("thaws").add_node("charge", charge, effect="once", timeout=600 if restarts else 0.5))
+    timeout = 600 if restarts else TIMEOUT_S
+    app = on_ray(TopologyGraph("thaws").add_node("charge", charge, effect="once", timeout=timeout))
     run = app.submit()
     actor = psutil.Process(int(wait_until(tally.marks)[0]))
     if restarts:

@@ -56,6 +56,31 @@ def test_a_cancellation_that_was_never_delivered_spares_the_next_attempt(local, 
     assert served.output(id) == "done"
 
 
+def test_a_batch_resumes_while_the_peer_is_still_cancelling_its_run(local, tally, monkeypatch):
+    async def slow_to_stop(n):
+        tally.add("began")
+        if n and tally.count("began") <= 2:
+            try:
+                await asyncio.Event().wait()
+            finally:
+                tally.add("stopping")
+                await tally.gate()
+        return n
+
+    async def start(self, request, start=Callee.start):
+        threading.Timer(0.2, tally.open).start()
+        return await start(self, request)
+
+    local(rigray.TopologyGraph.chain("callee", slow_to_stop, lambda n: n))
+    app = local(caller())
+    with contextlib.closing(app.imap([0, 1], key="k")) as outputs:
+        assert next(outputs) == 0
+        tally.wait_for("began", 2)
+    tally.wait_for("stopping")
+    monkeypatch.setattr(Callee, "start", start)
+    assert app.map([0, 1], key="k") == [0, 1]
+
+
 def test_kafka_keeps_a_cancellation_behind_its_call(local, kafka_server, monkeypatch):
     via, sent, publish = {"url": kafka_server.url, "topic": new_topic()}, [], Broker.publish
 
