@@ -143,8 +143,8 @@ def _deploy_detached(launch: Launch, address: str | None, package: Package, forc
 
 
 def _environment() -> dict[str, str]:
-    """What an actor would have inherited, had this process started its Ray. Ray sets its own variables, and GPUs."""
-    variables = {**os.environ, "PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))}
+    """What an actor would have inherited, had its Ray been started here and now. Ray sets its own, and GPUs."""
+    variables = {**os.environ, "PWD": os.getcwd(), "PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))}
     return {
         name: value
         for name, value in variables.items()
@@ -260,9 +260,11 @@ def _start_on_ray(launch: Launch, address: str | None) -> tuple[Dial, Callable[[
 
 
 def _start_scheduler(launch: Launch, address: str | None) -> tuple[Any, bool]:
-    from rigray.runtime import ray_launch
+    from rigray.runtime import embedded, ray_launch
 
     ray_launch.ensure_ray(address)
+    if embedded.is_embedded():  # it may have been started for an earlier deployment
+        launch = replace(launch, environment=_environment())
     may_move = is_url(launch.store) and ray_launch.outlasts_us(None)  # and leave a file that points to where it was
     is_findable = not may_move and _JOB_FOLDER not in Path.cwd().parts
     return ray_launch.start_scheduler(

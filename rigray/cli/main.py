@@ -32,10 +32,23 @@ def build_parser() -> argparse.ArgumentParser:
     return parser
 
 
+class _Terminated(KeyboardInterrupt):
+    """SIGTERM, which stops a command as Ctrl-C does."""
+
+
+def _terminate(number: int, frame: object) -> None:
+    signal.signal(number, lambda *_: None)  # `timeout` sends it twice
+    raise _Terminated
+
+
 def main(argv: Sequence[str] | None = None) -> int:
     if argv is None:  # the process is ours. Collecting among the modules, as they load and at exit, takes 0.1 s
         gc.set_threshold(100_000)
         atexit.register(gc.freeze)
+        signal.signal(signal.SIGTERM, _terminate)
+    if isinstance(plain := sys.stdout, io.TextIOWrapper) and plain is sys.__stdout__:
+        # On a descriptor of its own, which `prints_to_stderr` leaves alone.
+        sys.stdout = open(os.dup(1), "w", 1 if plain.write_through else -1, "utf-8")  # noqa: SIM115
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(encoding="utf-8", errors="backslashreplace")
@@ -46,8 +59,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     except RigrayError as error:
         print(error, file=sys.stderr)
         return 2 if isinstance(error, BadInput) else 1
-    except KeyboardInterrupt:
-        return 128 + signal.SIGINT
+    except KeyboardInterrupt as stop:
+        return 128 + (signal.SIGTERM if isinstance(stop, _Terminated) else signal.SIGINT)
     except BrokenPipeError:  # the reader, such as `head`, has had enough
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 1

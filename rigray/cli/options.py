@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 import contextlib
 import datetime
+import os
 import re
 import sys
 from collections.abc import Callable, Iterator, Sequence
@@ -86,9 +87,17 @@ def open_store(arguments: argparse.Namespace, run_id: str | None = None) -> Iter
     raise NotFound(f'there is no run "{run_id}" in this folder\'s stores')
 
 
-def prints_to_stderr() -> contextlib.AbstractContextManager[object]:
-    """Keep what the user's modules and nodes print out of a command's output."""
-    return contextlib.redirect_stdout(sys.stderr)
+@contextlib.contextmanager
+def prints_to_stderr() -> Iterator[None]:
+    """Keep what the user's modules and nodes print, and the programs that they start, out of a command's output."""
+    kept = os.dup(1)
+    os.dup2(2, 1)
+    try:
+        with contextlib.redirect_stdout(sys.stderr):
+            yield
+    finally:
+        os.dup2(kept, 1)
+        os.close(kept)
 
 
 def print_json(data: Any) -> None:

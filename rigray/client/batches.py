@@ -5,7 +5,7 @@ from __future__ import annotations
 import concurrent.futures
 import sqlite3
 from collections import deque
-from collections.abc import Generator, Iterable
+from collections.abc import Generator, Iterable, Mapping
 from typing import Any
 
 from rigray.client.connection import Connection
@@ -57,6 +57,10 @@ def run_all(
     """When the generator is closed or fails, the runs whose outputs it has not yielded are cancelled."""
     if window < 1:
         raise BadInput(f"window must be at least 1, not {window}")
+    if isinstance(inputs, str | bytes | Mapping):
+        raise BadInput(f"a batch is a list of inputs, not a {type(inputs).__name__}. For one input, use app.run")
+    if type(inputs).__name__ == "DataFrame":
+        raise BadInput('a data frame would give its columns. For its rows, pass df.to_dict("records")')
     flying: deque[tuple[int, int, concurrent.futures.Future[Any]]] = deque()
     size, places = 0, None if key is None else _Places()
 

@@ -127,9 +127,19 @@ def _keeping_sigterm() -> Iterator[None]:
             signal.signal(signal.SIGTERM, handler)
 
 
+@contextlib.contextmanager
+def _whole_or_not_at_all() -> Iterator[None]:
+    """After half an initialisation, the next one would end the process."""
+    try:
+        yield
+    except BaseException:
+        ray.shutdown()
+        raise
+
+
 def join(address: str) -> None:
     """Join a cluster as quietly as our own Ray is started."""
-    with _replaced(lambda: [_QUIET]), _keeping_sigterm():
+    with _replaced(lambda: [_QUIET]), _keeping_sigterm(), _whole_or_not_at_all():
         ray.init(address, logging_level=logging.ERROR, log_to_driver=False)
 
 
@@ -147,6 +157,11 @@ def draining() -> set[str]:
 def is_ours() -> bool:
     """Say whether the initialised Ray was started by this process, through rigray or not, and so ends with it."""
     return bool(worker._global_node and worker._global_node.is_head())
+
+
+def is_embedded() -> bool:
+    """Say whether the initialised Ray is one that `start` has started."""
+    return is_ours() and Path(worker._global_node.get_temp_dir_path()).name.startswith(_PREFIX)
 
 
 def is_alive() -> bool:
@@ -179,7 +194,7 @@ def start() -> None:
         os.environ["RAY_AUTH_TOKEN_PATH"] = str(token)  # not that of a parent process, which removes it as it ends
 
     def init() -> None:
-        with _replaced(), _keeping_sigterm():
+        with _replaced(), _whole_or_not_at_all():
             try:
                 ray._raylet.AuthenticationTokenLoader.instance().reset_cache()  # of a Ray that was here before
                 ray.init(
@@ -196,14 +211,12 @@ def start() -> None:
                     f'Ray could not start: {error}\nTo run the nodes in this process instead, use the "local" host.'
                 ) from error
 
-    if threading.current_thread() is threading.main_thread():
-        init()
-    else:
+    with _keeping_sigterm():
         _in_lasting_thread(init)
 
 
 def _in_lasting_thread(work: Callable[[], None]) -> None:
-    """Linux kills Ray's processes when the thread that started them ends."""
+    """Linux kills Ray's processes when the thread that started them ends. Ctrl-C takes effect after the work."""
     done: Future[None] = Future()
 
     def work_and_stay() -> None:
@@ -216,7 +229,12 @@ def _in_lasting_thread(work: Callable[[], None]) -> None:
             threading.Event().wait()
 
     threading.Thread(target=work_and_stay, name="rigray-ray", daemon=True).start()
-    done.result()
+    try:
+        done.result()
+    finally:
+        while not done.done():
+            with contextlib.suppress(KeyboardInterrupt):
+                done.exception()
 
 
 def _stop(folder: str) -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import contextlib
 import ctypes
 import gc
 import logging
@@ -46,6 +47,8 @@ def exit_actor() -> None:
 
 def adopt_environment(environment: dict[str, str]) -> None:
     os.environ.update(environment)
+    with contextlib.suppress(KeyError, OSError):  # a deployment may outlast its folder
+        os.chdir(environment["PWD"])
     sys.path += [path for path in environment.get("PYTHONPATH", "").split(os.pathsep) if path and path not in sys.path]
 
 

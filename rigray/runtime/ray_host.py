@@ -227,6 +227,8 @@ def _environment(deployers: dict[str, str], version: Version, given: dict[str, s
     own = version.runtime_env.get("env_vars")
     own = own if isinstance(own, dict) else {}  # Ray says what is wrong with anything else
     variables = {name: value for name, value in deployers.items() if name not in own}
+    if "working_dir" in version.runtime_env:
+        variables.pop("PWD", None)
     if version.runtime_env.keys() & _OWN_PYTHON:
         variables = {name: value for name, value in variables.items() if name not in _SET_BY_ACTIVATION}
         if paths := variables.get("PYTHONPATH"):

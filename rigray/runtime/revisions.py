@@ -63,22 +63,22 @@ class Revisions:
     def _refuse_to_undo(self, base: Change, deployed: Revision, new: Revision, change: Change) -> None:
         current = self._catalog.current
         undone = set(changes.changed_parts(current, new)) & set(changes.changed_parts(deployed, current))
-        remedy = "Put that into the graph, or pass force=True (--force) to undo it."
-        for node in current.graph.nodes:
-            if node.candidate and f'node "{node.id}"' in undone:
-                raise Conflict(
-                    f'this graph would end the canary or shadow that is running on node "{node.id}". {remedy}'
-                )
+        losses: dict[str, str] = {}
         for edit in self._changes[base.number :] if undone else ():
             if edit.process not in (change.process, base.process):
-                made = changes.changed_parts(
-                    self._journal.revision(edit.number - 1), self._journal.revision(edit.number)
-                )
-                if lost := undone.intersection(made):
-                    what = f"{edit.summary or edit.kind}, by {edit.author}"
-                    raise Conflict(
-                        f"this graph would undo revision {edit.number} ({what}) in {', '.join(sorted(lost))}. {remedy}"
-                    )
+                revisions = self._journal.revision(edit.number - 1), self._journal.revision(edit.number)
+                for part in sorted(undone.intersection(changes.changed_parts(*revisions))):
+                    loss = f"undo revision {edit.number} ({edit.summary or edit.kind}, by {edit.author}) in {part}"
+                    losses[part] = f"{loss}, and earlier edits there" if part in losses else loss
+        ended = [
+            f'end the canary or shadow that is running on node "{node.id}"'
+            for node in current.graph.nodes
+            if node.candidate and f'node "{node.id}"' in undone
+        ]
+        if found := "; ".join([*ended, *losses.values()]):
+            raise Conflict(
+                f"this graph would {found}. Put that into the graph, or pass force=True (--force) to undo it."
+            )
 
     async def rollback(self, change: Change, to: int | None) -> Applied:
         """Append a revision like an earlier one. Repeating it goes further back. No ended canary comes back."""

@@ -35,7 +35,7 @@ class Launch:
     start_timeout_s: float | None = None
     detached: bool = False
     environment: dict[str, str] = field(default_factory=dict, repr=False)
-    """The deployer's variables, for actors in a Ray that an earlier process started."""
+    """The deployer's variables, with its folder as PWD, for actors in a Ray that rigray started earlier."""
     log_file: str | None = None
 
 

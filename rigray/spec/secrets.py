@@ -20,6 +20,7 @@ _CREDENTIAL_NAME = re.compile(
 _TOKENIZER_NAME = re.compile(r"(^|[_-])(eos|bos|pad|unk|sep|cls|mask|stop|start|end|special|max|min)[_-]?token$", re.I)
 _MARKER = re.compile(r"<[^\d]*>|\[[^\d]*\]")
 _KEY_LIKE = re.compile(r"(?=.*\d)\S{16,}")
+_SCHEME = re.compile(r"^(?:Bearer|Basic) ")
 _URL_WITH_PASSWORD = re.compile(r"://[^/@\s:]*:([^/@\s]+)@")
 _REFERENCE = re.compile(r"(?<!\$)\$\{secret:(\w+)\}")
 _REFERENCE_OR_ESCAPE = re.compile(r"\$\{secret:(\w+)\}|\$\$\{(?=\w)")
@@ -32,6 +33,15 @@ def is_credential(name: str, value: str) -> bool:
     if name.upper().endswith(("_KEY", "_PASS", "_AUTH")) and _KEY_LIKE.fullmatch(value):
         return True
     return bool(_CREDENTIAL_NAME.search(name) or _URL_WITH_PASSWORD.search(value))
+
+
+def is_pasted_credential(name: str, value: str) -> bool:
+    """Judge text that may as well be anyone's data, and so has to look like a credential besides being named one."""
+    if not _KEY_LIKE.fullmatch(_SCHEME.sub("", value)):
+        return False
+    if password := _URL_WITH_PASSWORD.search(value):
+        return is_distinctive(password[1]) and "{" not in password[1]
+    return is_credential(name, value) and (value.startswith("sk-") or bool(_CREDENTIAL_NAME.search(name)))
 
 
 def is_distinctive(secret: str) -> bool:
@@ -78,7 +88,7 @@ class Scrubber:
         parts = set(secrets)
         for secret in list(parts):
             parts.update(_URL_WITH_PASSWORD.findall(secret))
-            parts.update(re.findall(r"^(?:Bearer|Basic) (\S+)$", secret))
+            parts.add(_SCHEME.sub("", secret))
         self._texts = sorted(filter(is_distinctive, parts), key=len, reverse=True)
         self._encoded = [encode(text)[1:-1] for text in self._texts]
 

@@ -9,7 +9,8 @@ import io
 import operator
 import pkgutil
 import sys
-from types import CodeType, ModuleType
+from collections.abc import Iterable
+from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
 import cloudpickle
@@ -62,10 +63,34 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
 class _NamingPickler(_Pickler):
     """Writes what a version's name is made from, which must not depend on the order of a set in this process."""
 
+    def __init__(self, file: io.BytesIO) -> None:
+        super().__init__(file)
+        self.credentials: list[str] = []
+        """The variables, attributes and keys under which it has met one."""
+
     def persistent_id(self, obj: Any) -> Any:
         if type(obj) in (set, frozenset):
             return [type(obj).__name__, *sorted(obj, key=repr)]
+        if type(obj) is dict:  # which a function's globals and an object's attributes are, too
+            self._look_through(obj.items())
         return None
+
+    def reducer_override(self, obj: Any) -> Any:
+        reduced = super().reducer_override(obj)
+        if type(obj) is FunctionType and reduced is not NotImplemented:
+            code, defaults = obj.__code__, obj.__defaults__ or ()
+            self._look_through(zip(code.co_varnames[code.co_argcount - len(defaults) :], defaults, strict=False))
+            for name, cell in zip(code.co_freevars, obj.__closure__ or (), strict=True):
+                with contextlib.suppress(ValueError):  # it is not yet set
+                    self._look_through([(name, cell.cell_contents)])
+        return reduced
+
+    def _look_through(self, named: Iterable[tuple[object, object]]) -> None:
+        self.credentials += [
+            name
+            for name, value in named
+            if type(value) is str and type(name) is str and secrets.is_pasted_credential(name, value)
+        ]
 
 
 class _PlacingPickler(_Pickler):
@@ -110,6 +135,11 @@ def from_pickle(target: Any) -> tuple[str, Bundle]:
                 f"{name} has captured the value of {variable}, which would be stored with it. "
                 "Read the variable inside the function, or in the __init__ of a class"
             )
+    for variable in plain.credentials:
+        raise BadInput(
+            f'{name} has captured a credential, "{variable}", which would be stored with it. '
+            "Put it in an environment variable before deploying, and read that inside the function"
+        )
     sources = Sources([])
     sources.add(pickler.modules)
     steady = unplaced.getvalue()

@@ -37,6 +37,14 @@ def test_on_ray_stdout_holds_only_the_output_and_stderr_only_what_nodes_print():
     assert (done.returncode, done.stdout, done.stderr) == (0, "0.25\n", "inverting 4.0\n")
 
 
+@pytest.mark.parametrize("option", [("--input", "4"), ("--inputs", "in.jsonl")])
+def test_on_the_local_host_what_a_node_s_subprocess_prints_stays_out_of_the_output(option):
+    Path("nodes.py").write_text("import os\n\ndef invert(x):\n    os.system('echo noise')\n    return 1 / x\n")
+    Path("in.jsonl").write_text("4\n")
+    done = cli("run", "flow.yaml", *option, *LOCAL)
+    assert (done.stdout, done.stderr) == ("0.25\n", "noise\n")
+
+
 def test_a_failing_node_gives_its_id_and_the_user_s_traceback_and_the_run_can_be_looked_up():
     done = cli("run", "flow.yaml", "--input", "0", *LOCAL)
     assert (done.returncode, done.stdout) == (1, "")
@@ -56,14 +64,15 @@ def test_a_bad_line_in_a_batch_is_named_and_loses_no_other():
     assert (done.returncode, "in.jsonl:3" in done.stderr, "in.jsonl:4" in done.stderr) == (2, True, True)
 
 
-def test_ctrl_c_cancels_the_runs():
+@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
+def test_ctrl_c_or_sigterm_cancels_the_runs(stop):
     Path("in.jsonl").write_text("-1\n" * 5000)
     command = [sys.executable, "-m", "rigray", "run", "flow.yaml", "--inputs", "in.jsonl", *LOCAL]
     with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True) as process:
         wait_until(Path("started").exists)
-        process.send_signal(signal.SIGINT)
+        process.send_signal(stop)
         assert "Traceback" not in process.communicate(timeout=60)[1]
-    assert process.returncode == 130
+    assert process.returncode == 128 + stop
     assert {run["status"] for run in json.loads(cli("runs", "--json").stdout)} == {"cancelled"}
 
 

@@ -120,6 +120,36 @@ def test_a_swap_works_after_the_spare_actor_has_been_killed_or_frozen(on_ray, fa
     assert app.run() == "new"
 
 
+def test_nodes_have_the_variables_and_the_folder_of_their_deploy_in_a_ray_that_was_started_earlier(on_ray, monkeypatch):
+    monkeypatch.setenv("REGION", "north")
+    graph = rigray.TopologyGraph("later").add_node("look", lambda _: [os.environ.get("REGION"), os.getcwd()])
+    assert on_ray(graph).run() == ["north", os.getcwd()]
+
+
+INTERRUPTED = """
+import os, signal, psutil, rigray
+from ray._private import worker
+
+def interrupted(*arguments, connect=worker.connect, **options):
+    worker.connect = connect
+    os.kill(os.getpid(), signal.SIGINT)
+    return connect(*arguments, **options)
+
+worker.connect = interrupted
+graph = rigray.TopologyGraph("again").add_node("add", lambda number: number + 1)
+try:
+    rigray.deploy(graph)
+except KeyboardInterrupt:
+    with rigray.deploy(graph) as app:
+        print(app.run(1), [child.name() for child in psutil.Process().children()].count("gcs_server"))
+"""
+
+
+def test_a_deploy_that_was_interrupted_while_ray_started_can_be_repeated():
+    with user_environment() as user:
+        assert run(sys.executable, "-c", INTERRUPTED, env=user) == "2 1\n"
+
+
 CELL = """
 import asyncio, rigray
 asyncio.get_running_loop()

@@ -231,6 +231,44 @@ def test_code_that_has_captured_a_credential_is_refused(local, monkeypatch):
         local(TopologyGraph("secret").add_node("leak", lambda x: secret))
 
 
+@pytest.mark.parametrize(
+    "cell",
+    [
+        "OPENAI_KEY = PASTED; node = lambda x: OPENAI_KEY",
+        "HEADERS = {'Authorization': 'Bearer ' + PASTED}; node = lambda x: HEADERS",
+        "database = f'postgresql://me:{PASTED}@127.0.0.1/shop'; node = lambda x: database",
+        "node = (lambda token: lambda x: token)(PASTED)",
+        "node = lambda x, api_key=PASTED: x",
+        "import functools; node = functools.partial(lambda x, password: x, password=PASTED)",
+    ],
+)
+def test_code_that_has_captured_a_pasted_credential_is_refused(local, cell):
+    exec(cell, notebook := {"__name__": "__main__", "PASTED": "sk-" + "9f3b7c" * 4})
+    with pytest.raises(rigray.InvalidTopology, match="captured a credential") as refused:
+        local(TopologyGraph("secret").add_node("leak", notebook["node"]))
+    assert "9f3b7c" not in str(refused.value)
+
+
+def test_captured_data_is_not_taken_for_a_credential(local):
+    row = {
+        "token": "internationalization",
+        "password": "Enter a password of 12 letters or more",
+        "s3_key": "reports/2027/01/summary.json",
+        "dsn": "postgresql://me:{password}@127.0.0.1/shop",
+    }
+    assert local(TopologyGraph("data").add_node("read", lambda x: row)).run() == row
+
+
+def test_a_batch_of_letters_keys_or_column_names_is_refused(local):
+    import pandas as pd
+
+    app = local(TopologyGraph("echo").add_node("echo", lambda x: x))
+    for inputs in ("hey", {"question": "why"}, pd.DataFrame({"question": ["why"]})):
+        with pytest.raises(rigray.BadInput, match=r"app\.run|to_dict"):
+            app.map(inputs)
+    assert app.runs() == []
+
+
 def test_a_reader_that_comes_late_gets_the_last_attempt_s_text(local):
     async def talk(x, ctx):
         ctx.stream("try "), ctx.stream(str(ctx.attempt))

@@ -69,7 +69,7 @@ def test_the_lines_of_steps_that_share_a_thread_stay_whole(on_ray, screen):
 
     app = on_ray(TopologyGraph("prints").add_node("say", Say))
     shown = screen()
-    app.map("ab")
+    app.map(["a", "b"])
     assert sorted(shown.getvalue().split()) == ["aa", "bb"]
 
 

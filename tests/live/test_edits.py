@@ -259,6 +259,20 @@ def test_deploying_the_same_graph_keeps_live_edits_and_a_changed_one_is_the_next
     assert (app.revision, app.run()) == (4, "changed")
 
 
+def test_a_refused_deploy_names_all_that_force_would_undo(local, monkeypatch):
+    app = local(line(a="A", b="{{ value }}B", c="{{ value }}C"))
+    with monkeypatch.context() as patch:
+        patch.setattr("rigray.client.editing.this_process", lambda: "an ops script")
+        app.swap("a", template="one")
+        app.swap("a", template="two")
+        app.swap("b", template="three")
+        app.canary("c", template="four")
+    with pytest.raises(rigray.Conflict) as refused:
+        rigray.deploy(line(a="changed", b="{{ value }}B", c="{{ value }}C"), host="local")
+    losses = ['running on node "c"', "revision 3", 'in node "a", and earlier edits', "revision 4", 'in node "b"']
+    assert [loss for loss in losses if loss not in str(refused.value)] == []
+
+
 @pytest.mark.parametrize(("end", "outputs"), [("promote", ["1y", "1x", "0x"]), ("abort", ["1x", "0x"])])
 def test_a_rollback_brings_back_no_canary_and_undoes_one_thing_at_a_time(local, end, outputs):
     app = local(line(a="0", b="{{ value }}x"))

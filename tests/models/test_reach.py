@@ -169,7 +169,7 @@ def test_a_request_limit_holds_over_all_nodes(server, local, name):
     graph = rigray.TopologyGraph("t", models={name: server.model(rate_limit="2/300ms")})
     app = local(graph.add_node("a", type="llm").add_node("b", type="llm"))
     began = time.monotonic()
-    app.map("xyz")
+    app.map(list("xyz"))
     times = sorted(request.time - began for request in server.requests)
     assert (len(times), times[2] >= 0.29, times[4] >= 0.59) == (6, True, True)
 
