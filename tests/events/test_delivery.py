@@ -100,7 +100,7 @@ def test_the_time_that_a_person_takes_spends_no_attempt(serve, tally):
         await tally.gate()
         return answer
 
-    served = serve(graph_of(approve, confirm_within=0.5, retry={"delay": 0, "max_attempts": 1000}))
+    served = serve(graph_of(approve, confirm_within=2, retry={"delay": 0, "max_attempts": 1000}))
     id = served.send(1)
     [question] = wait_until(served.app.pending)
     asked = served.app.event(id)
@@ -108,7 +108,7 @@ def test_the_time_that_a_person_takes_spends_no_attempt(serve, tally):
     assert (served.app.event(id).attempts, served.app.pending()) == (asked.attempts, [question])
     answered = time.time()
     served.app.answer(question.id, "yes")
-    assert served.app.event(id).due >= answered + 0.5
+    assert served.app.event(id).due >= answered + 2
     tally.open()
     assert served.output(id) == "yes"
 

@@ -93,7 +93,7 @@ def test_an_idle_owner_that_loses_its_connection_takes_its_lock_again(postgres, 
 
 
 def test_a_server_that_goes_silent_is_given_up_on(postgres, monkeypatch):
-    monkeypatch.setenv("RIGRAY_POSTGRES_TIMEOUT", "1s")
+    monkeypatch.setenv("RIGRAY_POSTGRES_TIMEOUT", "3s")  # which also covers each query of the opening
     database = open_database(postgres.new_database(), "shop", create=True)
     with pytest.raises(StoreError, match="cannot be used"):
         database.query("SELECT pg_sleep(100)::text")

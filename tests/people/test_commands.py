@@ -2,6 +2,7 @@
 
 import contextlib
 import fcntl
+import io
 import json
 import os
 import pty
@@ -188,16 +189,16 @@ def test_without_a_terminal_the_run_says_how_to_answer_and_waits(start):
     assert command.finish() == "true\n"
 
 
-def test_a_command_that_waits_on_one_run_asks_the_scheduler_nothing_meanwhile(local, monkeypatch, capsys):
+def test_a_command_that_waits_on_one_run_asks_the_scheduler_nothing_meanwhile(local, monkeypatch):
     monkeypatch.setattr(attendant, "_LOOK_EVERY_S", 0.0)  # so that any polling would be counted at once
     app = local(rigray.TopologyGraph("desk").add_node("approve", type="human"))
     looks, pending = [], app.pending
     monkeypatch.setattr(app, "pending", lambda run_id: looks.append(run_id) or pending(run_id))
     run = app.submit("Well?")
-    with ThreadPoolExecutor() as pool:
+    with contextlib.redirect_stderr(io.StringIO()) as said, ThreadPoolExecutor() as pool:
         waiting = attendant.Attendant(app, "rigray answer", asks=False, waits=True, owns=True)
         output = pool.submit(waiting.see_through, run)
-        wait_until(lambda: "rigray answer" in capsys.readouterr().err)
+        wait_until(lambda: "rigray answer" in said.getvalue())  # capsys loses what is written as it is read
         wait_until(lambda: run.status == "parked")
         app.answer(pending()[0], "yes")
         assert output.result() == "yes"

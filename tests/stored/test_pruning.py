@@ -88,6 +88,7 @@ def test_an_unfinished_run_keeps_its_finished_child_its_revision_and_a_value_tha
     cancelled, parked = app.submit(large), app.submit(large)
     wait_until(lambda: len(app.pending()) == 2)
     cancelled.cancel()
+    wait_until(lambda: cancelled.status == "cancelled")
     app.apply(echoing())
     report = app.prune(NOW)
     assert (report.runs, report.child_runs) == (1, 1)
@@ -124,6 +125,7 @@ def test_a_fork_keeps_the_run_by_which_it_is_masked(local, store):
     assert "[redacted]" in shown(fork)
     assert CONTACT not in shown(fork)
     fork.cancel()
+    wait_until(lambda: fork.status == "cancelled")
     assert app.prune(NOW).runs == 3
 
 
