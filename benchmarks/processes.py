@@ -3,13 +3,10 @@
 import contextlib
 import os
 from collections.abc import Callable, Iterable
-from typing import TypeVar
 
 import psutil
 
 from benchmarks.systems import ROOT
-
-T = TypeVar("T")
 
 
 def environment() -> dict[str, str]:
@@ -26,7 +23,7 @@ def tree(pid: int) -> list[psutil.Process]:
     return []
 
 
-def each(processes: Iterable[psutil.Process], action: Callable[[psutil.Process], T]) -> list[T]:
+def each[T](processes: Iterable[psutil.Process], action: Callable[[psutil.Process], T]) -> list[T]:
     """Pass over those that have ended."""
     results = []
     for process in processes:

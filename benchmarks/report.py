@@ -21,7 +21,7 @@ LEADS = [
 
 
 def row(cells: Sequence[str], widths: Sequence[int]) -> str:
-    padded = [cells[0].ljust(widths[0]), *map(str.rjust, cells[1:], widths[1:])]
+    padded = [cells[0].ljust(widths[0]), *map(str.rjust, cells[1:], widths[1:], strict=True)]
     return f"| {' | '.join(padded)} |"
 
 

@@ -4,8 +4,6 @@ Words follow Zipf's law, so the commonest are in nearly every passage. Each quer
 has to be found. The embeddings are made up: the time is the store's, without a model's.
 """
 
-from __future__ import annotations
-
 import argparse
 import contextlib
 import itertools

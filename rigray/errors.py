@@ -1,7 +1,5 @@
 """Every error that rigray raises, and the plain data in which errors cross processes."""
 
-from __future__ import annotations
-
 import difflib
 from collections.abc import Iterable, Sequence
 from typing import Self

@@ -1,5 +1,5 @@
 # Built from the root of the checkout; compose.yaml does that.
-FROM python:3.12-slim
+FROM python:3.14-slim
 
 COPY pyproject.toml README.md /source/
 COPY rigray /source/rigray

@@ -1,7 +1,5 @@
 """Keeps a batch's key on disk until all its lines have succeeded, so that repeating the command resumes it."""
 
-from __future__ import annotations
-
 import argparse
 import contextlib
 import hashlib
@@ -30,7 +28,7 @@ class BatchKey:
     def _unfinished(self, arguments: argparse.Namespace) -> str | None:
         try:
             work, content, key = os.fsdecode(self._file.read_bytes()).split(" ", 2)
-        except (OSError, ValueError):
+        except OSError, ValueError:
             return None
         # A file that has changed may have been mended, or be the next day's under the same name.
         if work != self._work or content != self._content:

@@ -3,8 +3,6 @@
 A model's server is asked for its list of models. Anything else is only connected to, so that nothing has an effect.
 """
 
-from __future__ import annotations
-
 import asyncio
 import importlib.util
 import os
@@ -137,5 +135,5 @@ async def _ask_model(subject: str, model: dict[str, Any]) -> Finding:
 async def _listed(reply: aiohttp.ClientResponse) -> list[str]:
     try:
         return [str(entry["id"]) for entry in (await reply.json(content_type=None))["data"]]
-    except (ValueError, KeyError, TypeError):
+    except ValueError, KeyError, TypeError:
         return []

@@ -1,7 +1,5 @@
 """Gives a command the deployment of a topology file: the one that is running, or one that lasts as long as it does."""
 
-from __future__ import annotations
-
 import argparse
 import contextlib
 import sys

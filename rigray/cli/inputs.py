@@ -1,7 +1,5 @@
 """Reads inputs from the command line: one JSON value, or a JSON Lines file."""
 
-from __future__ import annotations
-
 import contextlib
 import io
 import json

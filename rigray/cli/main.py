@@ -1,7 +1,5 @@
 """The entry point: parses arguments, runs a command, and turns errors into a message and an exit status."""
 
-from __future__ import annotations
-
 import argparse
 import atexit
 import gc

@@ -10,7 +10,7 @@ import re
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any
 
 import msgspec
 
@@ -19,7 +19,7 @@ from rigray.errors import BadInput, NotFound
 if TYPE_CHECKING:
     from rigray.journal.reader import JournalReader
 
-Commands: TypeAlias = "argparse._SubParsersAction[argparse.ArgumentParser]"
+type Commands = argparse._SubParsersAction[argparse.ArgumentParser]
 Command = Callable[[argparse.Namespace], int | None]
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 
@@ -53,7 +53,7 @@ def parse_settings(pairs: list[str]) -> dict[str, Any]:
             raise BadInput(f'"{pair}" is not of the form KEY=VALUE, as in model=cheap')
         try:
             settings[key] = text if key == "model" else msgspec.json.decode(text)
-        except (msgspec.DecodeError, UnicodeError):
+        except msgspec.DecodeError, UnicodeError:
             settings[key] = text
     return settings
 

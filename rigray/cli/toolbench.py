@@ -1,7 +1,5 @@
 """Takes the tools out of a topology file, to read their contracts or call one, with no deployment."""
 
-from __future__ import annotations
-
 import asyncio
 import uuid
 from collections.abc import Awaitable, Callable
@@ -56,7 +54,7 @@ def _saved(file: str, saved: dict[str, Any]) -> tuple[Contracts, Users]:
     try:
         contracts = {name: _shared(ToolSpec.model_validate(one)) for name, one in saved["contracts"].items()}
         users = {name: dict.fromkeys(nodes) for name, nodes in saved["used_by"].items()}
-    except (ValueError, KeyError, TypeError, AttributeError):
+    except ValueError, KeyError, TypeError, AttributeError:
         raise BadInput(f"{file} is not what `rigray tool list --json` prints. Save that again") from None
     return contracts, users
 

@@ -1,7 +1,5 @@
 """Runs many inputs with a bounded number in flight, and yields their outputs in order."""
 
-from __future__ import annotations
-
 import concurrent.futures
 import sqlite3
 from collections import deque
@@ -53,7 +51,7 @@ def start_keyed(connection: Connection, value: Any, *, key: str | None, session:
 
 def run_all(
     connection: Connection, inputs: Iterable[Any], *, key: str | None, window: int, return_exceptions: bool
-) -> Generator[Any, None, None]:
+) -> Generator[Any]:
     """When the generator is closed or fails, the runs whose outputs it has not yielded are cancelled."""
     if window < 1:
         raise BadInput(f"window must be at least 1, not {window}")

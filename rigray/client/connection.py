@@ -1,7 +1,5 @@
 """A caller's line to a scheduler. It outlives the scheduler's restarts: it dials again, and asks again."""
 
-from __future__ import annotations
-
 import asyncio
 import concurrent.futures
 import contextlib
@@ -13,7 +11,7 @@ import threading
 import time
 from collections import deque
 from collections.abc import Awaitable, Callable, Sequence
-from typing import Any, TypeVar, overload
+from typing import Any, overload
 
 import msgspec
 
@@ -25,7 +23,6 @@ from rigray.spec.messages import Abandon, Closing, Followed, Outcome, Printed, P
 RECONNECT_PATIENCE_S = 120.0
 _NOT_REPEATED = ("edit", "apply", "rollback", "answer")
 _PROGRAM = os.urandom(8).hex()
-_Result = TypeVar("_Result")
 
 Dial = Callable[[Callable[[Link], None]], Awaitable[None]]
 """Opens a link and hands it over. Raises `OSError` if that may work later, and `Unavailable` if it never will."""
@@ -130,16 +127,14 @@ class Connection:
             raise
 
     @overload
-    def request(self, method: str, returns: type[_Result], /, **arguments: Any) -> _Result: ...
+    def request[T](self, method: str, returns: type[T], /, **arguments: Any) -> T: ...
     @overload
     def request(self, method: str, returns: Any, /, **arguments: Any) -> Any: ...
     def request(self, method: str, returns: Any, /, **arguments: Any) -> Any:
         """Call one of the scheduler's `on_` methods, and return its result as this type."""
         return msgspec.json.decode(self.ask(self._request(method, arguments)).result, type=returns)
 
-    def request_within(
-        self, timeout_s: float | None, method: str, returns: type[_Result], /, **arguments: Any
-    ) -> _Result:
+    def request_within[T](self, timeout_s: float | None, method: str, returns: type[T], /, **arguments: Any) -> T:
         """Like `request`, but raises `TimeoutError` after so many seconds."""
         return msgspec.json.decode(self.ask(self._request(method, arguments), timeout_s).result, type=returns)
 

@@ -1,7 +1,5 @@
 """A `Deployment`: a handle to a running topology."""
 
-from __future__ import annotations
-
 import contextlib
 from collections.abc import Callable, Generator, Iterable, Sized
 from dataclasses import dataclass
@@ -103,7 +101,7 @@ class Deployment(Editing, Serving, EventOperations, Observing, Pruning, Tables):
 
     def imap(
         self, inputs: Iterable[Any], *, key: str | None = None, return_exceptions: bool = False, window: int = WINDOW
-    ) -> Generator[Any, None, None]:
+    ) -> Generator[Any]:
         """Yield outputs in the order of the inputs, reading at most `window` inputs ahead.
 
         With a `key`, doing the same again resumes: finished runs give their stored outputs, and the others go on from

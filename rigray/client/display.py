@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable, Iterable, Sequence
 from html import escape
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING
 
 from rigray.client.editing import revision_of
 from rigray.client.pictures import live_svg, run_svg
@@ -21,14 +21,13 @@ if TYPE_CHECKING:
 MAX_ROWS = 50
 _MAX_TEXT = 200
 _CELL = "text-align:left;padding:4px 10px;overflow-wrap:anywhere"
-_Handle = TypeVar("_Handle")
 
 
-def _while_deployed(show: Callable[[_Handle], str]) -> Callable[[_Handle], str | None]:
+def _while_deployed[T](show: Callable[[T], str]) -> Callable[[T], str | None]:
     """None has a notebook fall back on `repr`."""
 
     @functools.wraps(show)
-    def shown(handle: _Handle) -> str | None:
+    def shown(handle: T) -> str | None:
         try:
             return f'<div class="tex2jax_ignore mathjax_ignore">{show(handle)}</div>'  # "$" is not mathematics
         except Unavailable:

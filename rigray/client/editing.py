@@ -26,7 +26,7 @@ _TRIES = 20
 def change_by_us(kind: str, summary: str = "", reason: str = "") -> Change:
     try:
         user = getpass.getuser()
-    except (KeyError, OSError):  # a container's user may have no name
+    except KeyError, OSError:  # a container's user may have no name
         user = "unknown"
     return Change(
         kind=kind,

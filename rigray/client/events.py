@@ -1,7 +1,5 @@
 """The part of a `Deployment` that shows events, and handles dead letters."""
 
-from __future__ import annotations
-
 from rigray.client.connection import Connection
 from rigray.journal.events import DeadLetter, EventInfo
 

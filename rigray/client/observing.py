@@ -1,7 +1,5 @@
 """The part of a `Deployment` that reads its audit trail and a run's case, and says why a run has not ended."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from rigray.client.connection import Connection

@@ -1,7 +1,5 @@
 """Draws a revision with a deployment's load on it, or with one run's path. Notebooks and the workbench show these."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from typing import Any
 

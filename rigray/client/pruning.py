@@ -1,7 +1,5 @@
 """Prunes a deployment's store: through its scheduler, or directly if it is stopped."""
 
-from __future__ import annotations
-
 import contextlib
 import datetime
 import time

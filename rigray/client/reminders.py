@@ -1,7 +1,5 @@
 """Tells a caller who waits for a run that the run, in turn, waits for a person."""
 
-from __future__ import annotations
-
 import asyncio
 import contextlib
 import logging

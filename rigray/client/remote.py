@@ -7,7 +7,7 @@ import contextlib
 import os
 from collections import deque
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import aiohttp
 import msgspec
@@ -28,7 +28,6 @@ from rigray.spec.values import Unstorable, to_value
 if TYPE_CHECKING:
     from rigray.topology.graph import TopologyGraph
 
-_Result = TypeVar("_Result")
 _TIMEOUT_S = 10.0
 _HEARTBEAT_S = 30.0
 _CLOSE_S = 1.0
@@ -155,7 +154,7 @@ class RemoteDeployment(Deployment):
         """A copy of the current graph, without the code of its nodes."""
         return graph_of(revision_of(self._connection)[1])
 
-    def _edit(self, returns: type[_Result], operation: str, node: str, reason: str, **arguments: Any) -> _Result:
+    def _edit[T](self, returns: type[T], operation: str, node: str, reason: str, **arguments: Any) -> T:
         arguments |= {"node": node, "reason": reason, "author": change_by_us(operation).author}
         try:
             encoded = to_value(arguments, operation)

@@ -1,7 +1,5 @@
 """A `Rollout`: a handle to a canary or a shadow of one node."""
 
-from __future__ import annotations
-
 from typing import Protocol
 
 from rigray.spec.reports import RolloutReport

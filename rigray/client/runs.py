@@ -1,7 +1,5 @@
 """A `Run`: a handle to one input's trip through a topology."""
 
-from __future__ import annotations
-
 import asyncio
 import concurrent.futures
 import contextlib

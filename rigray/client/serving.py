@@ -1,7 +1,5 @@
 """The part of a `Deployment` that publishes it over HTTP and starts its event sources, and where its token is kept."""
 
-from __future__ import annotations
-
 import contextlib
 import os
 import re

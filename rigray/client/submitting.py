@@ -1,7 +1,5 @@
 """Makes the message that starts a run."""
 
-from __future__ import annotations
-
 import os
 import time
 from typing import Any

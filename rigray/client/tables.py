@@ -1,7 +1,5 @@
 """The part of a `Deployment` that gives its run history as flat records, such as `pandas.DataFrame` takes."""
 
-from __future__ import annotations
-
 import datetime
 from collections.abc import Iterator, Sequence
 from typing import Any

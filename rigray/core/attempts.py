@@ -1,7 +1,5 @@
 """One try of a step, on a worker: starting it, its slot and its timeout, stopping it, and losing its worker."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable
 

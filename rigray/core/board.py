@@ -1,7 +1,5 @@
 """What the parts of the core share: the time, the active runs, timers, and the commands that are on their way out."""
 
-from __future__ import annotations
-
 import heapq
 import itertools
 import math

@@ -1,7 +1,5 @@
 """The revisions that are in use, which version a step gets, and which workers are therefore wanted."""
 
-from __future__ import annotations
-
 import hashlib
 import math
 from collections import Counter

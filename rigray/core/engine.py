@@ -6,8 +6,6 @@ engine.advance()
 commands = engine.flush()    # commit these, then act on them
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass

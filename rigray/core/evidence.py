@@ -6,8 +6,6 @@ inequality it ever reaches N times its size with a chance of at most 1/N. Each m
 that the canary is worse by more than a tolerance, the other that it is not worse by as much as the margin.
 """
 
-from __future__ import annotations
-
 import math
 
 import msgspec

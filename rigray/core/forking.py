@@ -1,7 +1,5 @@
 """Starts a run with another's results: it takes the same way through the graph, as far as the nodes that run again."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field

@@ -1,7 +1,5 @@
 """Says whether what a paused run has done so far still fits another revision's graph."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 
 from rigray.core import records as r

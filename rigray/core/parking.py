@@ -1,7 +1,5 @@
 """Decides when a run can leave memory: all its steps wait for a person, a parked child or a long delay."""
 
-from __future__ import annotations
-
 from rigray.core.board import Board
 from rigray.core.calls import question_deadline
 from rigray.core.state import BLOCKED, DELAYED, WAITING, Run, Step

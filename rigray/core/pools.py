@@ -3,8 +3,6 @@
 Runs meet here only through `request`, `grants` and `release`.
 """
 
-from __future__ import annotations
-
 import math
 from collections import deque
 from collections.abc import Iterator

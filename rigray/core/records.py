@@ -3,8 +3,6 @@
 These are a stored format. Fields are stored by position: add new ones at the end, with a default.
 """
 
-from __future__ import annotations
-
 import msgspec
 
 from rigray.errors import Failure

@@ -1,7 +1,5 @@
 """What decides a step's next try: how many it gets, how long it waits, and whether a canary can give way."""
 
-from __future__ import annotations
-
 import zlib
 
 from rigray.core import flow

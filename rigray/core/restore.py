@@ -1,7 +1,5 @@
 """Rebuilds a run's state from its records. It loads the decisions that were made, and makes none."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 
 from rigray.core import records as r

@@ -1,7 +1,5 @@
 """Running counts and latency histograms for one version of a node."""
 
-from __future__ import annotations
-
 from bisect import bisect_left
 from collections import deque
 

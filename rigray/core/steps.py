@@ -1,7 +1,5 @@
 """The life of a step: opened, queued, tried, retried or given up, and what its end means for its run."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 
 from msgspec.structs import replace

@@ -1,7 +1,5 @@
 """Follows each canary and shadow: what both sides did, copies of steps for a shadow or a scorer, and the verdict."""
 
-from __future__ import annotations
-
 import itertools
 from bisect import bisect_left
 from collections.abc import Callable, Iterable

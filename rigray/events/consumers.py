@@ -1,7 +1,5 @@
 """The source that consumes a broker's topic: it commits messages, and then acknowledges them."""
 
-from __future__ import annotations
-
 import asyncio
 from dataclasses import dataclass
 from typing import Any

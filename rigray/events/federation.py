@@ -1,13 +1,11 @@
 """The callee's side of federation through a broker: serves a topology's `exports`."""
 
-from __future__ import annotations
-
 import asyncio
 import contextlib
 import logging
 import time
 from collections.abc import Awaitable, Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import msgspec
 
@@ -16,8 +14,6 @@ from rigray.errors import NotFound, Overloaded, StoreError, Unavailable
 from rigray.events.brokers import Broker, Message, open_broker
 from rigray.events.federation_protocol import RETRY_DELAY_S, Callee, Reply, Request, replies_topic
 from rigray.spec.federation import broker_of
-
-_Result = TypeVar("_Result")
 
 log = logging.getLogger("rigray.events")
 
@@ -142,9 +138,9 @@ def _until_deadline(request: Request) -> asyncio.Timeout:
     return asyncio.timeout(None if request.expires is None else request.expires - time.time())
 
 
-async def _patiently(action: Callable[..., Awaitable[_Result]], *arguments: Any) -> _Result:
+async def _patiently[T](action: Callable[..., Awaitable[T]], *arguments: Any) -> T:
     while True:
         try:
             return await action(*arguments)
-        except (Unavailable, Overloaded, StoreError):
+        except Unavailable, Overloaded, StoreError:
             await asyncio.sleep(RETRY_DELAY_S)

@@ -6,7 +6,7 @@ import asyncio
 import contextlib
 import time
 from collections.abc import Awaitable, Callable
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 import msgspec
 from msgspec.structs import replace
@@ -22,7 +22,6 @@ from rigray.spec.federation import broker_of
 if TYPE_CHECKING:
     from rigray.client.deployment import Deployment
 
-_Result = TypeVar("_Result")
 _DOWN = (NotFound, Unavailable, Overloaded, StoreError, OSError)
 _FIRST_REPEAT_S, _LAST_REPEAT_S = 2.0, 30.0
 _CANCEL_PATIENCE_S = 600.0
@@ -107,7 +106,7 @@ class FederatedNode:
         await self._line.close()
 
 
-async def _until_up(action: Callable[[Request], Awaitable[_Result]], request: Request, problems: list[str]) -> _Result:
+async def _until_up[T](action: Callable[[Request], Awaitable[T]], request: Request, problems: list[str]) -> T:
     """Repeat an action while the peer or the broker is down, keeping the latest reason in `problems`."""
     while True:
         try:

@@ -1,7 +1,5 @@
 """What federated deployments say to each other, and how a request becomes exactly one run of the callee."""
 
-from __future__ import annotations
-
 import asyncio
 import contextlib
 import re

@@ -8,7 +8,7 @@ import pkgutil
 import threading
 from collections import deque
 from collections.abc import Coroutine, Sequence
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 from rigray.client.connection import Connection
 from rigray.errors import Overloaded, RigrayError, StoreError, Unavailable
@@ -26,7 +26,6 @@ _PAUSE_S = 0.25
 _PATIENCE_S = 30.0
 _SMALLEST_BATCH = 16
 _FINISHING_S = 3.0
-_Result = TypeVar("_Result")
 
 
 async def connect_to(name: str) -> Deployment:
@@ -50,13 +49,13 @@ async def insist(connection: Connection, method: str, returns: Any, /, **argumen
     while True:
         try:
             return await connection.request_async(method, returns, **arguments)
-        except (Unavailable, StoreError):
+        except Unavailable, StoreError:
             if connection.gone:
                 raise
         await asyncio.sleep(_PAUSE_S)
 
 
-async def unbroken(work: Coroutine[Any, Any, _Result]) -> _Result:
+async def unbroken[T](work: Coroutine[Any, Any, T]) -> T:
     """Await work that would be repeated if it were cut short. Being cancelled gives it a few seconds to finish."""
     task = asyncio.create_task(work)
     try:

@@ -1,7 +1,5 @@
 """The one event model, and reading it from a message: plain JSON, text, or a CloudEvent in either mode."""
 
-from __future__ import annotations
-
 import base64
 import datetime
 import email.message
@@ -84,7 +82,7 @@ def read_message(body: bytes, headers: Mapping[str, str]) -> tuple[Any, dict[str
     if (packed := data.pop("data_base64", None)) is not None:
         try:
             unpacked = base64.b64decode(packed, validate=True)
-        except (ValueError, TypeError):
+        except ValueError, TypeError:
             raise Undecodable("the CloudEvent's data_base64 is not base64") from None
         payload = _data(unpacked, str(data.get("datacontenttype", "")).lower())
     return payload, _checked(data)
@@ -98,7 +96,7 @@ def _checked(attributes: dict[str, Any]) -> dict[str, Any]:
         try:
             time = datetime.datetime.fromisoformat(given.upper())
             attributes["time"] = time.replace(tzinfo=time.tzinfo or datetime.UTC).timestamp()
-        except (ValueError, AttributeError, OverflowError):
+        except ValueError, AttributeError, OverflowError:
             raise Undecodable(f"the CloudEvent's time, {given!r:.60}, is not like 2030-01-31T09:30:00Z") from None
     return attributes
 

@@ -1,7 +1,5 @@
 """From a message to what the inbox is given: its event, its keys, and the rule that takes it."""
 
-from __future__ import annotations
-
 import asyncio
 import functools
 import inspect

@@ -1,7 +1,5 @@
 """Runs a revision's sources, sinks and exports in the ingress, and restarts only those that a later one changes."""
 
-from __future__ import annotations
-
 import asyncio
 import functools
 import logging

@@ -1,7 +1,5 @@
 """The base of event sources, the built-in ones and those of plugins."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from typing import Any
 

@@ -1,7 +1,5 @@
 """The source that makes events on a schedule. The journal remembers its last firing, so a restart repeats none."""
 
-from __future__ import annotations
-
 import asyncio
 import copy
 import datetime

@@ -1,7 +1,5 @@
 """The source that takes posted events, for any web framework: it checks the sender, and answers after the commit."""
 
-from __future__ import annotations
-
 import hmac
 from collections.abc import Mapping
 from typing import Any
@@ -19,7 +17,7 @@ def signer(secret: str | None, owner: str) -> Webhook | None:
     """Return what makes and checks Standard Webhooks signatures with a secret, if there is one."""
     try:
         return None if secret is None else Webhook(secret)
-    except (ValueError, EmptyWebhookSecretError):
+    except ValueError, EmptyWebhookSecretError:
         raise BadInput(f'the secret of "{owner}" must be base64, with or without "whsec_" before it') from None
 
 

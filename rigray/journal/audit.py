@@ -1,7 +1,5 @@
 """The audit trail as the journal holds it, and the queries that filter it and add it up."""
 
-from __future__ import annotations
-
 import datetime
 import math
 import time
@@ -170,6 +168,6 @@ def _moment(name: str, given: str | float | None) -> float | None:
             return datetime.datetime.fromisoformat(given).timestamp()
         else:
             return time.time() - parse_duration(given)
-    except (ValueError, OverflowError, OSError):
+    except ValueError, OverflowError, OSError:
         pass
     raise BadInput(f"{name} is an age such as 2h or a time such as 2030-01-31T09:30, not {given!r:.60}")

@@ -4,11 +4,9 @@ After a zero byte comes the name of a blob, made of its hash. After a one come t
 which would else be stored again with each later turn.
 """
 
-from __future__ import annotations
-
 import hashlib
 from collections.abc import Mapping
-from typing import Any, TypeVar
+from typing import Any
 
 import msgspec
 from msgspec.structs import replace
@@ -26,7 +24,6 @@ by side in their indexes, whereas each bare hash has two pages written: more tha
 decode_header = msgspec.msgpack.Decoder(records.Header).decode
 _pack = msgspec.msgpack.Encoder().encode
 _MARK, _TURNS_MARK = b"\0", b"\1"
-_Holder = TypeVar("_Holder", bound=records.Record | records.Header)
 
 VALUE_FIELDS: dict[type[Any], tuple[str, ...]] = {
     records.Header: ("input",),
@@ -74,7 +71,7 @@ class BlobWriter:
         self._uses.add((run, digest))
         return _MARK + digest
 
-    def stow_in(self, holder: _Holder, run: int) -> _Holder:
+    def stow_in[T: records.Record | records.Header](self, holder: T, run: int) -> T:
         if isinstance(holder, records.Begun) and (reference := self._references.get((run, holder.history))):
             return replace(holder, history=reference)
         for name in VALUE_FIELDS.get(type(holder), ()):
@@ -137,7 +134,7 @@ class BlobReader:
             found.append(joined)
         return join_list(reversed(found))
 
-    def fetch_in(self, holder: _Holder) -> _Holder:
+    def fetch_in[T: records.Record | records.Header](self, holder: T) -> T:
         for name in VALUE_FIELDS.get(type(holder), ()):
             if value := getattr(holder, name):
                 setattr(holder, name, self.fetch(value))

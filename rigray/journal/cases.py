@@ -1,7 +1,5 @@
 """Turns a finished run, with its child runs, into a case for replay. No node's code is loaded."""
 
-from __future__ import annotations
-
 import contextlib
 import re
 from dataclasses import dataclass, field

@@ -1,7 +1,5 @@
 """What the journal needs from a database, and opening the one that a store names."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterable, Iterator, Sequence, Sized
 from contextlib import AbstractContextManager

@@ -1,7 +1,5 @@
 """Events and dead letters as the journal holds them, and the queries that read them."""
 
-from __future__ import annotations
-
 import contextlib
 import re
 from collections.abc import Sequence

@@ -1,7 +1,5 @@
 """Turns a journal's rows into what people look at: a list of runs, and one run's steps and calls."""
 
-from __future__ import annotations
-
 import re
 from dataclasses import dataclass, field
 from typing import Any

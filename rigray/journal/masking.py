@@ -1,7 +1,5 @@
 """Finds a run's sensitive values in its records, so that whatever shows the run can mask them."""
 
-from __future__ import annotations
-
 import weakref
 from collections.abc import Collection, Iterable
 

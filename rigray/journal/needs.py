@@ -1,7 +1,5 @@
 """Says what still needs a run that has ended, so that pruning spares it."""
 
-from __future__ import annotations
-
 from collections.abc import Container
 from typing import Any, NamedTuple
 

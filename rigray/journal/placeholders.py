@@ -1,7 +1,5 @@
 """Masks a case so that it can still be replayed: each sensitive value gets a placeholder of its own, everywhere."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from msgspec.structs import replace

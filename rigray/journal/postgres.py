@@ -1,7 +1,5 @@
 """A journal's database in PostgreSQL: a schema for each deployment, and an advisory lock as its owner's lock."""
 
-from __future__ import annotations
-
 import asyncio
 import functools
 import hashlib

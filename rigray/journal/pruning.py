@@ -4,8 +4,6 @@ A run goes in two stages. One transaction removes all by which it can be found, 
 Its records and large values are swept afterwards, by this pruning or, after a kill, by the next.
 """
 
-from __future__ import annotations
-
 from collections.abc import Container, Sequence
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Reads runs, revisions and questions from a journal. It never unpickles, and needs no lease."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any

@@ -1,7 +1,5 @@
 """The journal's tables, and the number of their format."""
 
-from __future__ import annotations
-
 from rigray.errors import StoreError
 from rigray.journal.database import Database
 

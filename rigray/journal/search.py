@@ -1,7 +1,5 @@
 """Finds runs by id, trace, key, session, status or failing node. Each query walks a bounded stretch of one index."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from typing import Any
 

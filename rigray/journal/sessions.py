@@ -1,7 +1,5 @@
 """Reads a session's earlier turns, with the rolling summary that one of them may have made."""
 
-from __future__ import annotations
-
 from rigray.core.records import Returned
 from rigray.journal.blobs import BlobReader, Turns
 from rigray.journal.reader import JournalReader, StoredRun

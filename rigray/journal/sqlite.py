@@ -1,7 +1,5 @@
 """A journal's database in one SQLite file, readable by its owner only."""
 
-from __future__ import annotations
-
 import itertools
 import os
 import sqlite3

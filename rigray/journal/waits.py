@@ -1,7 +1,5 @@
 """Says what an unfinished run is waiting for, as far as its journal knows."""
 
-from __future__ import annotations
-
 import time
 from dataclasses import dataclass
 

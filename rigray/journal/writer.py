@@ -1,7 +1,5 @@
 """The journal as its one owner holds it: under a lease, whose epoch every commit checks."""
 
-from __future__ import annotations
-
 import itertools
 import os
 import socket

@@ -1,7 +1,5 @@
 """A `Memory`: a store together with its embedding model. Steps and outside callers both go through it."""
 
-from __future__ import annotations
-
 import asyncio
 import pkgutil
 from collections.abc import Awaitable, Callable, Sequence

@@ -1,7 +1,5 @@
 """Checks what a caller gives a memory, and turns it into the documents and filters that a store takes."""
 
-from __future__ import annotations
-
 import contextlib
 import datetime
 import time

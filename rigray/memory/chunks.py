@@ -1,7 +1,5 @@
 """Cuts text into passages: at Markdown's headings, then at the largest break that lets a piece fit."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterator
 from typing import NamedTuple

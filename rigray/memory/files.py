@@ -1,7 +1,5 @@
 """Finds and reads the text and Markdown files that are added to a memory."""
 
-from __future__ import annotations
-
 import json
 import os
 from collections.abc import Iterable, Iterator

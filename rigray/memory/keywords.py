@@ -4,8 +4,6 @@ FTS5 and PostgreSQL's text search score a row at a time, so a query with a commo
 memory. They also rank differently from each other.
 """
 
-from __future__ import annotations
-
 import math
 import secrets
 import struct
@@ -106,7 +104,8 @@ class KeywordScores:
             return among[highest(self.of(among), limit)]
         places = np.flatnonzero(self._scores)
         places = places[highest(self._scores[places], limit)]
-        return self._blocks[places // BLOCK] * BLOCK + places % BLOCK
+        ids: Ids = self._blocks[places // BLOCK] * BLOCK + places % BLOCK
+        return ids
 
 
 def highest(scores: NDArray[np.floating], limit: int) -> Ids:

@@ -1,7 +1,5 @@
 """A memory in a PostgreSQL schema of its own, whose embeddings pgvector indexes."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from typing import Any
 

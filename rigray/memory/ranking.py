@@ -1,7 +1,5 @@
 """Answers a search: takes candidates by keyword and by embedding, applies the filter, and ranks them by both."""
 
-from __future__ import annotations
-
 import datetime
 import time
 from collections.abc import Callable

@@ -1,7 +1,5 @@
 """A memory in SQL tables: all that the SQLite and the PostgreSQL store have in common."""
 
-from __future__ import annotations
-
 import abc
 import contextlib
 import functools
@@ -10,7 +8,7 @@ import threading
 import time
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, ClassVar, TypeVar
+from typing import Any, ClassVar
 
 from rigray.errors import Conflict, NotFound, StoreError
 from rigray.journal.database import Database, select_among
@@ -21,7 +19,6 @@ from rigray.memory.store import Document, EmbeddingChanged, Entry, Filter, Passa
 from rigray.memory.terms import passage_terms
 from rigray.spec.values import decode, digest, encode
 
-_Result = TypeVar("_Result")
 _SAME = "source = ? AND version = ? AND pending = ?"
 
 
@@ -69,7 +66,7 @@ class SqlStore(abc.ABC):
             self._database.close()
         self._database = None
 
-    def _use(self, action: Callable[[Database], _Result], *, create: bool) -> _Result | None:
+    def _use[T](self, action: Callable[[Database], T], *, create: bool) -> T | None:
         with self._lock:
             try:
                 if self._database and (self.is_stale() or not tables.check_format(self._database)):
@@ -83,8 +80,8 @@ class SqlStore(abc.ABC):
                 self._disconnect()
                 raise
 
-    def _read(self, action: Callable[[Database], list[_Result]]) -> list[_Result]:
-        def read(database: Database) -> list[_Result]:
+    def _read[T](self, action: Callable[[Database], list[T]]) -> list[T]:
+        def read(database: Database) -> list[T]:
             database.execute(self.snapshot)
             try:
                 return action(database)
@@ -93,8 +90,8 @@ class SqlStore(abc.ABC):
 
         return self._use(read, create=False) or []
 
-    def _write(self, action: Callable[[Database, int], _Result], *, create: bool = True) -> _Result | None:
-        def write(database: Database) -> _Result:
+    def _write[T](self, action: Callable[[Database, int], T], *, create: bool = True) -> T | None:
+        def write(database: Database) -> T:
             with self.writing(), database.transaction():
                 database.execute("UPDATE rigray_memory SET clock = clock + 1")  # whose lock makes writers take turns
                 return action(database, database.query("SELECT clock FROM rigray_memory")[0][0])

@@ -1,7 +1,5 @@
 """A memory in one SQLite file. Each process keeps the embeddings in arrays, and reads again the blocks that change."""
 
-from __future__ import annotations
-
 import contextlib
 import os
 from collections.abc import Iterable, Iterator
@@ -52,7 +50,7 @@ class SqliteStore(SqlStore):
     def _inode(self) -> int | None:
         try:
             return os.stat(self._path).st_ino
-        except (FileNotFoundError, NotADirectoryError):
+        except FileNotFoundError, NotADirectoryError:
             return None
         except OSError as error:
             raise self._unusable(error) from None

@@ -1,10 +1,8 @@
 """What a memory's store is given and gives back. A plugin's store implements `Store`."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any, Protocol, TypeAlias, TypedDict
+from typing import Any, Protocol, TypedDict
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,7 +10,7 @@ from numpy.typing import NDArray
 from rigray.errors import BadInput
 from rigray.memory.chunks import Chunk
 
-Vectors: TypeAlias = NDArray[np.float32]
+type Vectors = NDArray[np.float32]
 """Embeddings of length 1: a single one, or one in each row."""
 
 

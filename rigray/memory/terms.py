@@ -3,8 +3,6 @@
 The terms are part of the stored format: a change here needs a new `tables.FORMAT`.
 """
 
-from __future__ import annotations
-
 import functools
 import re
 import threading

@@ -1,7 +1,5 @@
 """A circuit breaker: after so many failures in a row, calls are refused for a while."""
 
-from __future__ import annotations
-
 import time
 
 

@@ -1,7 +1,5 @@
 """Writes chat requests in the form that a server takes, which is learnt from what it refuses."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace

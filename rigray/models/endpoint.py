@@ -1,7 +1,5 @@
 """Sends requests to one OpenAI-compatible server, through the `openai` package, and reads JSON or events back."""
 
-from __future__ import annotations
-
 import asyncio
 import contextlib
 import ssl
@@ -137,5 +135,5 @@ def _check_size(size: int) -> None:
 def _decode(data: bytes | bytearray) -> Any:
     try:
         return decode(data)
-    except (msgspec.DecodeError, UnicodeError, RecursionError):
+    except msgspec.DecodeError, UnicodeError, RecursionError:
         raise failures.unavailable(f"the reply is not JSON: {data[:200].decode(errors='replace')!r}") from None

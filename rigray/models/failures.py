@@ -1,7 +1,5 @@
 """Names what went wrong with a request to a model, and says whether asking again can help."""
 
-from __future__ import annotations
-
 import contextlib
 import email.utils
 import re

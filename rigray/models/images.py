@@ -1,7 +1,5 @@
 """Puts images into a message. An address is passed on to the model's server, and never fetched or opened here."""
 
-from __future__ import annotations
-
 import base64
 import mimetypes
 import os

@@ -1,7 +1,5 @@
 """Brings a prompt within a token budget: cuts its long part, or has the model work through that in parts."""
 
-from __future__ import annotations
-
 import asyncio
 from collections.abc import Awaitable, Callable, Iterable
 from dataclasses import dataclass

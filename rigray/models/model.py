@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 import importlib
 from collections.abc import Awaitable, Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 import msgspec
 from msgspec.structs import replace
@@ -22,7 +22,6 @@ from rigray.spec.values import as_text, digest
 if TYPE_CHECKING:
     from rigray.models.endpoint import Endpoint
 
-_Result = TypeVar("_Result")
 _EMBEDDING_BATCH = 32
 _DEFAULT_BUDGET = 8000
 
@@ -144,7 +143,7 @@ class Model:
             vectors += await self._guarded(self._embed, body | self._settings["params"], meter or Meter())
         return vectors
 
-    async def _guarded(self, request: Callable[..., Awaitable[_Result]], *arguments: Any) -> _Result:
+    async def _guarded[T](self, request: Callable[..., Awaitable[T]], *arguments: Any) -> T:
         """Make a request if the circuit breaker allows it, tell that how it went, and name the model in any error."""
         breaker = self._breaker
         try:
@@ -173,7 +172,7 @@ class Model:
         is_given_up = False
         try:
             is_whole = await self._post("/chat/completions", body, reader.take, meter, self._patience_s)
-        except (asyncio.CancelledError, _TimedOut):
+        except asyncio.CancelledError, _TimedOut:
             is_given_up = True  # the server may go on with it, and charge for it
             raise
         finally:

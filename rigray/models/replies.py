@@ -1,7 +1,5 @@
 """The adapter that makes one regular `Reply` of whatever a compatible server sends, streamed or not."""
 
-from __future__ import annotations
-
 import re
 import zlib
 from collections.abc import Callable, Collection

@@ -1,7 +1,5 @@
 """The models that a node may reach, and one turn of a chat: with fallbacks, until the reply fits its schema."""
 
-from __future__ import annotations
-
 import dataclasses
 from collections.abc import Mapping
 from typing import Any

@@ -1,7 +1,5 @@
 """How alike two texts are by their wording, which needs no model."""
 
-from __future__ import annotations
-
 import math
 import operator
 import re
@@ -20,7 +18,7 @@ def features(text: str) -> Counter[str]:
             padded = f" {word} "
             found += [padded[at : at + 3] for at in range(len(word))]
         else:
-            found += [*unspaced, *map(operator.add, unspaced, unspaced[1:])]
+            found += [*unspaced, *map(operator.add, unspaced, unspaced[1:], strict=False)]
     return Counter(found)
 
 

@@ -1,7 +1,5 @@
 """Asks for JSON that fits a schema, and finds it in what a model wrote."""
 
-from __future__ import annotations
-
 import contextlib
 import functools
 import itertools
@@ -41,7 +39,7 @@ def parse_json(text: str) -> Any:
     """Return the data that a text holds, or `NOT_JSON`."""
     try:
         data = decode(text)
-    except (ValueError, RecursionError):
+    except ValueError, RecursionError:
         return NOT_JSON
     level = [data]
     for _ in range(MAX_DEPTH + 1):

@@ -3,8 +3,6 @@
 A token is taken as three bytes of UTF-8: three Latin letters, or one Chinese character.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 

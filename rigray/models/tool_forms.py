@@ -1,7 +1,5 @@
 """Makes regular tool calls out of the forms in which compatible servers send them."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Collection
 from dataclasses import dataclass, field

@@ -4,8 +4,6 @@ It keeps no state of its own between attempts. A step that runs again goes throu
 answers of its model, tools and spokes.
 """
 
-from __future__ import annotations
-
 import time
 from collections import Counter
 from collections.abc import Awaitable, Callable

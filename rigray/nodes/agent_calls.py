@@ -1,7 +1,5 @@
 """What an agent's model can call: the node's tools, and its spokes, which it sees as tools."""
 
-from __future__ import annotations
-
 import asyncio
 from collections.abc import Sequence
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """Watches what an agent's model does in one step: whether it goes round in circles, and whether it may answer."""
 
-from __future__ import annotations
-
 import re
 from collections import Counter
 from collections.abc import Mapping, Sequence

@@ -1,7 +1,5 @@
 """The `aggregator` node: combines the branches of a join, in the order of their edges, or the items of a list."""
 
-from __future__ import annotations
-
 from collections import Counter
 from typing import Any
 

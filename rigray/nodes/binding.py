@@ -1,7 +1,5 @@
 """Calls a user's function with a value: converts the input to its annotated types, and its result to a value."""
 
-from __future__ import annotations
-
 import functools
 import inspect
 from typing import Any
@@ -89,7 +87,7 @@ class Binding:
         if self._is_single or (first is not None and self._goes_whole(value)):
             assert first is not None
             argument = self._loaders[first.name].load(value)
-            if first.kind is first.POSITIONAL_ONLY:
+            if self._signature.starts_with_data:  # as a person would call it, which a decorator may count on
                 return (argument,), keywords
             keywords[first.name] = argument
         elif first is not None or self._signature.takes_any_keyword:

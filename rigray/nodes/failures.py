@@ -1,7 +1,5 @@
 """Turns an exception in a node into plain data, with the user's own part of the traceback."""
 
-from __future__ import annotations
-
 import asyncio
 import concurrent.futures
 import os
@@ -26,10 +24,11 @@ def describe(error: BaseException) -> Failure:
         if failure.traceback or failure.node or not _user_frames(traceback.extract_tb(error.__traceback__)):
             return failure
         return msgspec.structs.replace(failure, message=_text(failure.message), traceback=_traceback(error))
-    summary = traceback.format_exception_only(error)[-1].strip()
     if isinstance(error, RigrayError):
         return Failure(error.code, _text(str(error)), traceback=_traceback(error))
-    return Failure("node_error", _text(summary), traceback=_traceback(error))
+    summary = traceback.TracebackException(type(error), error, None, compact=True)
+    summary.__notes__ = None
+    return Failure("node_error", _text([*summary.format_exception_only()][-1].strip()), traceback=_traceback(error))
 
 
 def _user_frames(frames: traceback.StackSummary) -> list[traceback.FrameSummary]:

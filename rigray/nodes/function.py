@@ -1,7 +1,5 @@
 """The `function` node: a user's function, or an instance of their class."""
 
-from __future__ import annotations
-
 import asyncio
 import inspect
 

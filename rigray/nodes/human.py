@@ -1,7 +1,5 @@
 """The `human` node."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from rigray.nodes.context import Context

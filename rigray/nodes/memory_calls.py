@@ -1,7 +1,5 @@
 """`ctx.memory`: a step's searches of a memory, and its writes to one."""
 
-from __future__ import annotations
-
 import asyncio
 import contextlib
 import logging

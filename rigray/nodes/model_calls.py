@@ -1,7 +1,5 @@
 """A step's calls to models: journaled, under the deployment's rate limits, and charged to the run's budget."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any

@@ -1,7 +1,5 @@
 """Renders what an `llm` or `agent` node puts to its model: system prompt, earlier turns, prompt and images."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from typing import Any
 

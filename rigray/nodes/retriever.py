@@ -1,7 +1,5 @@
 """The `retriever` node."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from rigray.errors import StepError

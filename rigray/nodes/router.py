@@ -1,7 +1,5 @@
 """The `router` node: chooses a label for its input, and sends the input down that label's route."""
 
-from __future__ import annotations
-
 import asyncio
 from collections.abc import Awaitable, Callable
 from typing import Any

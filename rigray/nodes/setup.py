@@ -5,7 +5,7 @@ from __future__ import annotations
 import pkgutil
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import AsyncExitStack
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 from rigray.spec.bundles import load_bundle
 from rigray.spec.revision import Bundle, Version
@@ -13,8 +13,6 @@ from rigray.spec.secrets import reveal
 
 if TYPE_CHECKING:
     from rigray.spec.expressions import Template
-
-_Service = TypeVar("_Service")
 
 
 class NodeSetup:
@@ -44,11 +42,11 @@ class NodeSetup:
         """Load a captured callable. Return it, and its annotations if they were resolved at capture."""
         return load_bundle(digest, self._bundles[digest], shared_process=self._shared_process)
 
-    def service(self, build: Callable[[NodeSetup], _Service]) -> _Service:
+    def service[T](self, build: Callable[[NodeSetup], T]) -> T:
         """Return the actor's one instance of a service, building it on first use."""
         if build not in self._services:
             self._services[build] = build(self)
-        service: _Service = self._services[build]
+        service: T = self._services[build]
         return service
 
     def on_close(self, close: Callable[[], Awaitable[object]]) -> None:

@@ -1,7 +1,5 @@
 """A session's rolling summary: each turn is folded into it once, and it is kept in the journal."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from rigray.models.tokens import first_part, turn_messages

@@ -1,7 +1,5 @@
 """The `template` node."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from rigray.nodes.context import Context

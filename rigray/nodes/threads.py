@@ -4,8 +4,6 @@ A `ThreadPoolExecutor` would cost three times all the rest of a step, and would 
 that has been abandoned is still blocked.
 """
 
-from __future__ import annotations
-
 import asyncio
 import contextvars
 import os

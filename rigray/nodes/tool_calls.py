@@ -1,7 +1,5 @@
 """A step's tool calls: its permissions, approval by a person, and the journal."""
 
-from __future__ import annotations
-
 import asyncio
 import logging
 import weakref

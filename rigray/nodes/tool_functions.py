@@ -1,7 +1,5 @@
 """The adapter for a tool that is a Python function, or a class with `__call__`."""
 
-from __future__ import annotations
-
 import asyncio
 import concurrent.futures
 import contextvars

@@ -1,7 +1,5 @@
 """The `topology` node: a child run."""
 
-from __future__ import annotations
-
 import pkgutil
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Gives a step the answer of a model or a person as the Python type that it asked for."""
 
-from __future__ import annotations
-
 import functools
 from typing import Any
 

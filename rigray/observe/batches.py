@@ -1,7 +1,5 @@
 """Sends spans soon after they end, without a timer that wakes an idle process."""
 
-from __future__ import annotations
-
 import os
 import threading
 import time

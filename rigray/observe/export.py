@@ -1,7 +1,5 @@
 """Finds this process's tracer provider, or sets one up as the standard `OTEL_*` variables say."""
 
-from __future__ import annotations
-
 import functools
 import logging
 import os

@@ -4,8 +4,6 @@ The scheduler writes the spans of runs and attempts, since it sees them end even
 in for its attempt's span, so that calls and the node's own spans nest under it. No span holds a value or a message.
 """
 
-from __future__ import annotations
-
 import contextlib
 import functools
 import threading

@@ -3,8 +3,6 @@
 A span's id is a hash of what it stands for, so that actors agree on it without being told, even after a restart.
 """
 
-from __future__ import annotations
-
 import re
 import sys
 

@@ -1,7 +1,5 @@
 """Compares a recorded run with its replay."""
 
-from __future__ import annotations
-
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterable
 from typing import Any

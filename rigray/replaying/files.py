@@ -1,7 +1,5 @@
 """Writes and reads case files: JSON Lines, one recorded run a line."""
 
-from __future__ import annotations
-
 import contextlib
 import json
 import os

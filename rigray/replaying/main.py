@@ -1,7 +1,5 @@
 """`replay`: checks that cases can be run on a topology, runs them, and reports."""
 
-from __future__ import annotations
-
 import contextlib
 import math
 import os

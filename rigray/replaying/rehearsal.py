@@ -1,7 +1,5 @@
 """The throwaway deployment of a replay: in this process, on a store in memory, with no sources, sinks or server."""
 
-from __future__ import annotations
-
 import asyncio
 import time
 

@@ -1,7 +1,5 @@
 """What a replay found: for each case, the differences in output, effects, tokens and time."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import msgspec

@@ -1,7 +1,5 @@
 """One case's recorded results, as a replay uses them up."""
 
-from __future__ import annotations
-
 from collections import defaultdict, deque
 from collections.abc import Hashable
 from typing import Any

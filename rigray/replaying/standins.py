@@ -1,7 +1,5 @@
 """The runner of every node in a replay. It gives a step's recorded result, or runs a node that has no effects."""
 
-from __future__ import annotations
-
 import asyncio
 import contextvars
 import inspect

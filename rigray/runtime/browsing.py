@@ -1,7 +1,5 @@
 """The requests that page through the journal, and the workbench's own. Each is bounded, or takes turns."""
 
-from __future__ import annotations
-
 from rigray.core.records import Question
 from rigray.journal import history
 from rigray.journal.cases import case_query

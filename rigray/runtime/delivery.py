@@ -1,7 +1,5 @@
 """The scheduler's part in events: the requests of the ingress and of operators, over inbox, outbox and dead letters."""
 
-from __future__ import annotations
-
 import msgspec
 
 from rigray.core.board import Commands

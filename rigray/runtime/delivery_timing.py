@@ -1,7 +1,5 @@
 """When deliveries are tried again, and waiting for that without polling."""
 
-from __future__ import annotations
-
 import asyncio
 import contextlib
 import time

@@ -5,8 +5,6 @@ LAN address. So this module and `ray_child`, and no other, reach for private nam
 If one moves, starting fails rather than leaks.
 """
 
-from __future__ import annotations
-
 import atexit
 import contextlib
 import logging

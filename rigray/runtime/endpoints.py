@@ -1,7 +1,5 @@
 """The file through which processes that share a folder find a deployment's scheduler, without joining its Ray."""
 
-from __future__ import annotations
-
 import os
 import tempfile
 from pathlib import Path
@@ -48,5 +46,5 @@ def withdraw(path: Path, endpoint: Endpoint) -> None:
 def read(path: Path) -> Endpoint | None:
     try:
         return msgspec.json.decode(path.read_bytes(), type=Endpoint)
-    except (OSError, msgspec.DecodeError):
+    except OSError, msgspec.DecodeError:
         return None

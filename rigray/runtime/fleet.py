@@ -149,7 +149,7 @@ class Fleet:
                 async with asyncio.timeout(_REATTACH_S):
                     self._scheduler.add_secrets(await self._host.reattach(member.id, self._scheduler.journal.epoch))
                     await member.joined.wait()
-            except (TimeoutError, DeployFailed):
+            except TimeoutError, DeployFailed:
                 member.leaving = True
                 await self._host.stop(member.id, force=True)
                 self._left(member)

@@ -1,7 +1,5 @@
 """What the scheduler needs from a host, and the `local` host, which runs workers in the scheduler's own event loop."""
 
-from __future__ import annotations
-
 import asyncio
 from collections.abc import Callable
 from typing import Protocol

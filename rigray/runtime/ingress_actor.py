@@ -1,7 +1,5 @@
 """The ingress as a Ray actor: Ray restarts it, it outlives its scheduler's restarts, and it exits when that is gone."""
 
-from __future__ import annotations
-
 import asyncio
 import contextlib
 import dataclasses

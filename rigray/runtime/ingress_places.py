@@ -1,7 +1,5 @@
 """Where an ingress runs, what it is told, and the place that the `local` host gives it: a thread of this process."""
 
-from __future__ import annotations
-
 import asyncio
 import atexit
 import errno

@@ -3,8 +3,6 @@
 This module is how other processes reach it. They never join its Ray, so they are free to have one of their own.
 """
 
-from __future__ import annotations
-
 import asyncio
 import os
 import subprocess
@@ -34,11 +32,11 @@ def start_scheduler(launch: Launch) -> bool:
     with filelock.FileLock(folder / f"{FILE}.lock", mode=0o600):
         try:
             return bool(_ask(folder, "start", launch=msgspec.to_builtins(launch)))
-        except (OSError, NotFound):
+        except OSError, NotFound:
             _spawn(folder)
         try:
             return bool(_ask(folder, "start", launch=msgspec.to_builtins(launch)))
-        except (OSError, NotFound):
+        except OSError, NotFound:
             raise _failed(folder) from None
 
 
@@ -46,7 +44,7 @@ def wait_for_scheduler(name: str) -> bool:
     """Wait until a deployment's scheduler, which may be restarting, listens. Return False if there is none."""
     try:
         return bool(_ask(Path(endpoints.HOME).resolve(), "wait", name=name))
-    except (OSError, NotFound):
+    except OSError, NotFound:
         return False
 
 

@@ -1,7 +1,5 @@
 """The keeper's program: starts an embedded Ray, and detached schedulers in it on request."""
 
-from __future__ import annotations
-
 import asyncio
 import contextlib
 import os

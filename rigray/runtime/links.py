@@ -1,7 +1,5 @@
 """A link: one end of an ordered, two-way line of messages, within a process or over the stream."""
 
-from __future__ import annotations
-
 import asyncio
 from collections.abc import Callable, Sequence
 from typing import Any

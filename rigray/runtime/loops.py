@@ -1,14 +1,10 @@
 """An event loop in a thread of its own, so that blocking calls work anywhere, inside another loop too."""
 
-from __future__ import annotations
-
 import asyncio
 import sys
 import threading
 from collections.abc import Coroutine
-from typing import Any, TypeVar
-
-_Result = TypeVar("_Result")
+from typing import Any
 
 
 def new_loop() -> asyncio.AbstractEventLoop:
@@ -30,7 +26,7 @@ class LoopThread:
         with asyncio.Runner(loop_factory=lambda: self.loop) as runner:
             runner.get_loop().run_forever()
 
-    def run(self, work: Coroutine[Any, Any, _Result]) -> _Result:
+    def run[T](self, work: Coroutine[Any, Any, T]) -> T:
         """Run a coroutine there, and wait for it here."""
         future = asyncio.run_coroutine_threadsafe(work, self.loop)
         try:

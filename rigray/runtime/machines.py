@@ -1,7 +1,5 @@
 """Chooses the machine for an actor, passing over those that have died without Ray having noticed yet."""
 
-from __future__ import annotations
-
 import random
 import socket
 from collections import Counter

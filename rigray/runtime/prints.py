@@ -1,18 +1,15 @@
 """Catches what a node prints, and gathers it into whole lines, apart for each step and thread."""
 
-from __future__ import annotations
-
 import io
+import os
 import threading
 from collections.abc import Callable, Collection
-from typing import Generic, TypeVar
 
-_Step = TypeVar("_Step")
 _MOST_WRITES = 1000
 """A line that has taken this many writes is handed on unended."""
 
 
-class Lines(Generic[_Step]):
+class Lines[T]:
     """Any thread may use it. One write is never split, since a value is masked only where it stands whole.
 
     `writers` names the step that is writing, if that is known, and all the steps whose values the text may hold.
@@ -20,10 +17,10 @@ class Lines(Generic[_Step]):
 
     def __init__(
         self,
-        writers: Callable[[], tuple[_Step | None, Collection[_Step]]],
-        forward: Callable[[Collection[_Step], str, bool], None],
+        writers: Callable[[], tuple[T | None, Collection[T]]],
+        forward: Callable[[Collection[T], str, bool], None],
     ) -> None:
-        self.begun: dict[tuple[_Step | None, int, bool], tuple[list[str], set[_Step]]] = {}
+        self.begun: dict[tuple[T | None, int, bool], tuple[list[str], set[T]]] = {}
         self._writers = writers
         self._forward = forward
 
@@ -40,26 +37,33 @@ class Lines(Generic[_Step]):
         else:
             self.begun[key] = (pieces, steps)
 
-    def flush_ended(self, is_running: Callable[[_Step], bool]) -> None:
+    def flush_ended(self, is_running: Callable[[T], bool]) -> None:
         """Hand on the lines that no running step could go on with."""
         for key, (_, steps) in self.begun.copy().items():
             if not any(map(is_running, steps.copy())) and (line := self.begun.pop(key, None)):
                 self._forward(line[1], "".join(line[0]), key[2])
 
 
-class Caught(io.TextIOWrapper, Generic[_Step]):
+class Caught[T](io.TextIOWrapper):
     """Stands in for stdout or stderr."""
 
-    def __init__(self, lines: Lines[_Step], *, stderr: bool) -> None:
+    mode = "w"
+
+    def __init__(self, lines: Lines[T], *, stderr: bool) -> None:
         super().__init__(io.FileIO(2 if stderr else 1, "w", closefd=False), encoding="utf-8")
         self._lines = lines
         self._stderr = stderr
+        self._pid = os.getpid()
 
     def write(self, text: str) -> int:
         if not isinstance(text, str):  # which is how click tells a text stream from a binary one
             raise TypeError(f"write() argument must be str, not {type(text).__name__}")
-        self._lines.write(text, stderr=self._stderr)
+        if os.getpid() == self._pid:
+            self._lines.write(text, stderr=self._stderr)
+        else:  # a forked child, which has no line to the scheduler
+            self.buffer.write(text.encode(errors="backslashreplace"))
         return len(text)
 
     def flush(self) -> None:
-        self._lines.write("", stderr=self._stderr, flush=True)
+        if os.getpid() == self._pid:
+            self._lines.write("", stderr=self._stderr, flush=True)

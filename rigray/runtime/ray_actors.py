@@ -5,10 +5,12 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import ctypes
+import functools
 import gc
 import logging
 import os
 import secrets
+import signal
 import sys
 import threading
 import warnings
@@ -56,6 +58,18 @@ def calm_collector() -> None:
     """Steps make many short-lived objects. Looking for cycles among them less often saves a tenth of the time."""
     gc.freeze()
     gc.set_threshold(20_000, 20, 20)
+
+
+def _let_forks_be_terminated() -> None:
+    """A fork would inherit Ray's handler of SIGTERM, and a `multiprocessing.Pool` would wait for it for ever."""
+
+    def in_child() -> None:
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)
+        unblock()
+
+    unblock = functools.partial(signal.pthread_sigmask, signal.SIG_UNBLOCK, [signal.SIGTERM])
+    block = functools.partial(signal.pthread_sigmask, signal.SIG_BLOCK, [signal.SIGTERM])
+    os.register_at_fork(before=block, after_in_parent=unblock, after_in_child=in_child)
 
 
 class SchedulerActor:
@@ -140,6 +154,7 @@ class NodeActor:
         calm_collector()
         if sys.platform == "linux":  # if its raylet dies, Ray ends it from here on, and its child processes too
             ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, 0)
+            _let_forks_be_terminated()
         self._scheduler_name = scheduler_name
         self._worker: Worker | None = None
         self._attached = threading.Event()
@@ -165,7 +180,9 @@ class NodeActor:
     async def load(self, assignment: Assignment) -> Failure | None:
         try:
             self._worker = worker = Worker(assignment, shared_process=False)
-            sys.stdout, sys.stderr = Caught(worker.lines, stderr=False), Caught(worker.lines, stderr=True)
+            # Kept, since a node may wrap their buffers and drop them, which would close those.
+            self._streams = Caught(worker.lines, stderr=False), Caught(worker.lines, stderr=True)
+            sys.stdout, sys.stderr = self._streams
             await worker.load()
         except RigrayError as error:
             return error.to_failure()

@@ -1,7 +1,5 @@
 """What `rigray doctor` asks of Ray: that it starts or can be joined, and that each machine could run an actor."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 
 import ray

@@ -1,7 +1,5 @@
 """The `ray` host: places, finds and ends node actors. Their steps travel on the stream, not through Ray."""
 
-from __future__ import annotations
-
 import asyncio
 import contextlib
 import functools

@@ -1,7 +1,5 @@
 """Joins or starts a Ray, and starts or finds a deployment's scheduler actor in it."""
 
-from __future__ import annotations
-
 import asyncio
 import contextlib
 import os
@@ -158,7 +156,7 @@ async def locate(actor: Any) -> Endpoint:
         raise Unavailable("its Ray has been shut down")
     try:
         answer: Endpoint | Failure = await asyncio.wait_for(actor.endpoint.remote(), 10)
-    except (ActorDiedError, ActorUnschedulableError):  # the second, if it was pinned to a machine that has died
+    except ActorDiedError, ActorUnschedulableError:  # the second, if it was pinned to a machine that has died
         raise Unavailable("its scheduler is gone") from None
     except RayError as error:
         raise ConnectionError(str(error)) from None

@@ -1,7 +1,5 @@
 """Keeps the text that steps have lately streamed, for a reader who begins to follow a run after its first tokens."""
 
-from __future__ import annotations
-
 from collections import OrderedDict
 
 from rigray.spec.messages import Progress

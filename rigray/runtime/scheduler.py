@@ -3,14 +3,12 @@
 The commit blocks the event loop on purpose. What arrives meanwhile waits in its socket, and shares the next one.
 """
 
-from __future__ import annotations
-
 import asyncio
 import math
 import pkgutil
 import time
 from collections.abc import Callable, Coroutine, Mapping, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 from rigray.core.board import Commands
 from rigray.core.engine import FINISHED, Engine
@@ -27,7 +25,6 @@ from rigray.runtime.stored import Stored
 from rigray.spec.messages import Hello
 from rigray.spec.secrets import Scrubber
 
-_Result = TypeVar("_Result")
 _SLOW_COMMIT_S = 0.1
 
 
@@ -203,10 +200,10 @@ class Scheduler:
         self._timer_due = math.inf
         self.stir()
 
-    def spawn(self, work: Coroutine[Any, Any, _Result], *, reported: bool = False) -> asyncio.Task[_Result]:
+    def spawn[T](self, work: Coroutine[Any, Any, T], *, reported: bool = False) -> asyncio.Task[T]:
         """Run a task that ends with this scheduler. Its error ends the scheduler, unless the caller `reported` it."""
 
-        def done(task: asyncio.Task[_Result]) -> None:
+        def done(task: asyncio.Task[T]) -> None:
             self._tasks.discard(task)
             if not task.cancelled() and (error := task.exception()) and not reported:
                 self.end(error)

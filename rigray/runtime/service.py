@@ -1,7 +1,5 @@
 """Keeps a deployment's scheduler going: after a commit error it starts afresh from the journal, as after a crash."""
 
-from __future__ import annotations
-
 import asyncio
 import contextlib
 import logging

@@ -3,10 +3,9 @@
 It demands a secret, and uses Ray's certificates when Ray runs with TLS.
 """
 
-from __future__ import annotations
-
 import asyncio
 import hmac
+import logging
 import os
 import socket
 import ssl
@@ -20,6 +19,8 @@ from rigray.spec.messages import AnyMessage, Message
 
 _encode = msgspec.msgpack.Encoder().encode
 _decode = msgspec.msgpack.Decoder(list[AnyMessage]).decode
+_log = logging.getLogger("rigray.stream")
+_log.setLevel(logging.WARNING)  # or a program that logs at INFO hears of every connection
 _MAX_FRAME_BYTES = 2**40
 """Pools and the limit on a value bound a frame, and only a peer that has the secret can send one."""
 # The kernel answers these probes even while a node blocks its event loop, so only a lost machine fails them.
@@ -96,7 +97,9 @@ async def listen(host: str, secret: str, accept: Callable[[Link], None]) -> tupl
         return _Listener(accept) if hmac.compare_digest(offered, f"Bearer {secret}".encode()) else None
 
     tls = _tls(ssl.PROTOCOL_TLS_SERVER) if os.environ.get("RAY_USE_TLS", "").lower() in ("1", "true") else None
-    server = await picows.ws_create_server(listener, host, 0, max_frame_size=_MAX_FRAME_BYTES, ssl=tls, backlog=1024)
+    server = await picows.ws_create_server(
+        listener, host, 0, max_frame_size=_MAX_FRAME_BYTES, logger_name=_log, ssl=tls, backlog=1024
+    )
     address = f"[{host}]" if ":" in host else host
     return Endpoint(f"{'wss' if tls else 'ws'}://{address}:{server.sockets[0].getsockname()[1]}", secret), server
 
@@ -111,6 +114,7 @@ async def connect(endpoint: Endpoint, connected: Callable[[Link], None]) -> None
             extra_headers={"Authorization": f"Bearer {endpoint.secret}"},
             max_frame_size=_MAX_FRAME_BYTES,
             max_redirects=0,
+            logger_name=_log,
         )
     except picows.WSError as error:
         raise ConnectionError(f"{endpoint.url} refused the connection: {error}") from None

@@ -1,7 +1,5 @@
 """Adds to a run's recorded waits those that only its scheduler knows: for a slot, a lock, a rate or an actor."""
 
-from __future__ import annotations
-
 import time
 
 from rigray.core.state import QUEUED, RESUMING, RUNNING, WAITING, Step

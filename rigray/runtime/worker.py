@@ -1,7 +1,5 @@
 """A worker: runs the attempts of one node version, and keeps each result until the scheduler has committed it."""
 
-from __future__ import annotations
-
 import asyncio
 import contextvars
 import inspect

@@ -1,7 +1,5 @@
 """Decides who may make a request: by its token, and by where a browser says that it comes from."""
 
-from __future__ import annotations
-
 import functools
 import hashlib
 import hmac

@@ -1,7 +1,5 @@
 """Starts a run for a request, and answers as it asks: with the output, with the run's id, or as server-sent events."""
 
-from __future__ import annotations
-
 import asyncio
 import contextlib
 import re

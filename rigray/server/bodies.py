@@ -1,7 +1,5 @@
 """Reads a request's body, within limits of size and time."""
 
-from __future__ import annotations
-
 import asyncio
 import codecs
 from typing import Any
@@ -29,7 +27,7 @@ async def read_body(request: web.BaseRequest, limit: int = MAX_BODY_BYTES) -> by
         body = request.content.read_nowait() if request.content.is_eof() else await _arriving(request, limit)
     except TimeoutError:
         raise Refused(408, "body_timeout", f"the body had not all arrived after {BODY_PATIENCE_S:g} s") from None
-    except (web.RequestPayloadError, HttpProcessingError, ConnectionError):
+    except web.RequestPayloadError, HttpProcessingError, ConnectionError:
         raise Refused(400, "malformed", "the body is cut short, or its chunks are malformed") from None
     if len(body) > limit:
         raise _too_large(limit)

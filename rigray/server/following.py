@@ -1,7 +1,5 @@
 """Sends a run's progress as server-sent events, through a buffer that a slow reader cannot grow."""
 
-from __future__ import annotations
-
 import asyncio
 import contextlib
 from collections.abc import AsyncIterator

@@ -1,7 +1,5 @@
 """The server: listens, hands each request to its route, and follows the deployment's revisions."""
 
-from __future__ import annotations
-
 import asyncio
 import contextlib
 import difflib

@@ -4,8 +4,6 @@ Keys are allowed by name, so one that a later version or a plugin adds is refuse
 Templates are sandboxed, and see only a run's own data.
 """
 
-from __future__ import annotations
-
 import re
 from typing import Any
 

@@ -1,7 +1,5 @@
 """The routes that give metrics, the audit trail, costs, and what a run is waiting for."""
 
-from __future__ import annotations
-
 import asyncio
 from typing import Annotated
 

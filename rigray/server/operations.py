@@ -1,7 +1,5 @@
 """The routes that report on the deployment, handle its events and dead letters, prune its store, and stop it."""
 
-from __future__ import annotations
-
 import contextlib
 from typing import Annotated, Any
 

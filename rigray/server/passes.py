@@ -3,8 +3,6 @@
 A `link` pass is printed by `rigray serve`, and is exchanged once for a `browser` pass, which stands for the token.
 """
 
-from __future__ import annotations
-
 import hmac
 import re
 import secrets

@@ -1,7 +1,5 @@
 """The routes that tell a supervisor whether the server is alive, and whether it takes runs."""
 
-from __future__ import annotations
-
 import asyncio
 
 import msgspec

@@ -1,7 +1,5 @@
 """The endpoint that a revision's `api` section publishes."""
 
-from __future__ import annotations
-
 from aiohttp import web
 
 from rigray.errors import BadInput, suggest

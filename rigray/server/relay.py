@@ -3,8 +3,6 @@
 Runs go down a link of the caller's own. A request is never passed on: it calls the route of that name.
 """
 
-from __future__ import annotations
-
 import asyncio
 import logging
 import re
@@ -89,7 +87,7 @@ class _Relay:
         async for frame in self._socket:
             try:
                 messages = _unpack(frame.data if frame.type is WSMsgType.BINARY else b"")
-            except (msgspec.DecodeError, UnicodeError, RecursionError):
+            except msgspec.DecodeError, UnicodeError, RecursionError:
                 await self._socket.close(code=WSCloseCode.UNSUPPORTED_DATA, message=b"not a frame of rigray's")
                 return
             if passed := [message for message in messages if self._passes(message)]:

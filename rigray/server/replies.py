@@ -1,7 +1,5 @@
 """Writes answers as JSON, and gives each of rigray's errors its HTTP status."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from typing import Any
 

@@ -17,7 +17,7 @@ import re
 import typing
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Annotated, Any, TypeVar
+from typing import TYPE_CHECKING, Annotated, Any
 from urllib.parse import unquote
 
 import msgspec
@@ -38,8 +38,6 @@ Name = Annotated[str, msgspec.Meta(min_length=1, max_length=1000, pattern=r"^[^\
 Note = Annotated[str, msgspec.Meta(max_length=2000, pattern=r"^[^\x00]*$")]
 Limit = Annotated[int, msgspec.Meta(ge=0, le=1000)]
 Ordinal = Annotated[int, msgspec.Meta(ge=1, le=2**31 - 1)]
-_Result = TypeVar("_Result")
-_Handler = TypeVar("_Handler", bound=Callable[..., Awaitable[Any]])
 
 
 @dataclass(slots=True)
@@ -63,11 +61,11 @@ class Call:
             raise BadInput(str(error)) from None
         return submit
 
-    async def ask(self, method: str, returns: type[_Result], /, **arguments: Any) -> _Result:
+    async def ask[T](self, method: str, returns: type[T], /, **arguments: Any) -> T:
         """Make a request of the scheduler, which has so long to answer."""
         try:
             async with asyncio.timeout(PATIENCE_S):
-                result: _Result = await self.server.connection.request_async(method, returns, **arguments)
+                result: T = await self.server.connection.request_async(method, returns, **arguments)
                 return result
         except TimeoutError:
             raise Unavailable(f"the scheduler has not answered in {PATIENCE_S:g} s") from None
@@ -154,10 +152,12 @@ _FIXED: dict[str, dict[str, Route]] = {}
 _PATTERNS: dict[re.Pattern[str], dict[str, Route]] = {}
 
 
-def route(method: str = "", path: str | None = None, **options: Any) -> Callable[[_Handler], _Handler]:
+def route[T: Callable[..., Awaitable[Any]]](
+    method: str = "", path: str | None = None, **options: Any
+) -> Callable[[T], T]:
     """Declare a route, which needs the token unless it `is_open`. The options are the fields of `Route`."""
 
-    def declare(handler: _Handler) -> _Handler:
+    def declare(handler: T) -> T:
         ROUTES[handler.__name__] = declared = Route(method, path, handler, **options)
         if path and "{" in path:
             pattern = re.compile(re.sub(r"\\{(\w+)\\}", r"(?P<\1>[^/]+)", re.escape(path)))

@@ -1,7 +1,5 @@
 """The routes that start, list, show, fork and cancel runs, and answer their questions."""
 
-from __future__ import annotations
-
 from typing import Annotated, Any
 
 import msgspec

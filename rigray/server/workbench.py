@@ -1,7 +1,5 @@
 """The route that searches runs, and those that gather what one page of the workbench shows."""
 
-from __future__ import annotations
-
 import asyncio
 import time
 from typing import Annotated, Any

@@ -1,7 +1,5 @@
 """Serves the workbench's files, which hold no data and so need no token, and signs browsers in."""
 
-from __future__ import annotations
-
 import functools
 from importlib import resources
 

@@ -1,7 +1,5 @@
 """What an author may say about an `agent` node, and the transitions that its machine has by default."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from typing import Annotated, Any, Literal, Self
 

@@ -1,7 +1,5 @@
 """Bounds the time and memory that one evaluation of an expression may take. Work is paid for before it is done."""
 
-from __future__ import annotations
-
 import functools
 import re
 import threading

@@ -1,7 +1,5 @@
 """Loads a bundle: imports the stored copies of a user's modules, whatever the files on disk say now."""
 
-from __future__ import annotations
-
 import importlib.abc
 import importlib.util
 import linecache
@@ -78,6 +76,8 @@ def load_bundle(
         )
     for path, numbered in () if shared_process else bundle.lines.items():
         linecache.cache[path] = (0, None, [numbered.get(n + 1, "\n") for n in range(max(numbered))], path)
+    if not shared_process:  # for `import_module` and child processes, which no bundle can serve
+        sys.path += [folder for folder in _import_roots(bundle) if folder not in sys.path]
     with _lock:
         present = [name for name in bundle.modules if name in sys.modules]
         stale = not all(_is_current(sys.modules[name], bundle.modules[name], bundle.paths[name]) for name in present)
@@ -96,6 +96,11 @@ def load_bundle(
             if shared_process:
                 sys.meta_path.append(sys.meta_path.pop(sys.meta_path.index(_importer)))
                 sys.modules.update({name: old for name, old in displaced.items() if not is_copy(old)})
+
+
+def _import_roots(bundle: Bundle) -> list[str]:
+    files = [PurePath(path) for name, path in bundle.paths.items() if "." not in name]
+    return sorted({str(file.parents[file.name == "__init__.py"]) for file in files})
 
 
 def is_copy(module: ModuleType) -> bool:

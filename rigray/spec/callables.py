@@ -1,33 +1,31 @@
 """Reads a user's callable: its parameters, its annotations, and the options that `@rigray.node` gave it."""
 
-from __future__ import annotations
-
 import functools
 import inspect
 import re
 import types
 import typing
+from annotationlib import Format, get_annotations
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, TypeVar, overload
+from typing import Any, overload
 
 from rigray.errors import BadInput
 
 OPTIONS_ATTRIBUTE = "__rigray_options__"
-_Target = TypeVar("_Target", bound=Callable[..., Any])
 
 
 @overload
-def node(target: _Target, /) -> _Target: ...
+def node[T: Callable[..., Any]](target: T, /) -> T: ...
 @overload
-def node(**options: Any) -> Callable[[_Target], _Target]: ...
+def node[T: Callable[..., Any]](**options: Any) -> Callable[[T], T]: ...
 def node(target: Any = None, /, **options: Any) -> Any:
     """Give a function or class the options that it has as a node, such as `pool` or `retries`.
 
     The function stays an ordinary one. What `add_node` or a topology file sets comes first.
     """
 
-    def mark(target: _Target) -> _Target:
+    def mark(target: Any) -> Any:
         setattr(target, OPTIONS_ATTRIBUTE, options)
         return target
 
@@ -43,6 +41,8 @@ class Signature:
     hints: dict[str, Any]
     is_async: bool
     takes_any_keyword: bool
+    starts_with_data: bool
+    """Whether the first of `parameters` can be given by position."""
 
     @property
     def takes_one_value(self) -> bool:
@@ -56,7 +56,8 @@ def read_signature(target: Any, hints: dict[str, Any] | None = None) -> Signatur
     """Describe how a function, an instance, or the instances of a class are called."""
     function = _function_of(target)
     try:
-        declared = list(inspect.signature(target.__call__ if inspect.isclass(target) else target).parameters.values())
+        called = target.__call__ if inspect.isclass(target) else target
+        declared = list(inspect.signature(called, annotation_format=Format.FORWARDREF).parameters.values())
     except ValueError:  # a built-in that does not say
         declared = [inspect.Parameter("value", inspect.Parameter.POSITIONAL_ONLY)]
     if inspect.isclass(target):
@@ -71,8 +72,16 @@ def read_signature(target: Any, hints: dict[str, Any] | None = None) -> Signatur
         parameters = [inspect.Parameter("value", inspect.Parameter.POSITIONAL_ONLY)]
     if hints is None:
         hints = _resolve_hints(function, {"return", *(parameter.name for parameter in parameters)})
-    is_async = inspect.iscoroutinefunction(function) or inspect.iscoroutinefunction(inspect.unwrap(function))
-    return Signature(parameters, context, hints, is_async, any(p.kind is p.VAR_KEYWORD for p in declared))
+    # A plain wrapper of an async function may block, so it gets a thread, unless what it wraps awaits a context.
+    is_async = inspect.iscoroutinefunction(function) or (
+        context is not None and inspect.iscoroutinefunction(inspect.unwrap(function))
+    )
+    first = parameters[0] if parameters else None
+    starts_with_data = first is not None and (
+        first.kind is first.POSITIONAL_ONLY or (first is declared[0] and first.kind is first.POSITIONAL_OR_KEYWORD)
+    )
+    takes_any_keyword = any(p.kind is p.VAR_KEYWORD for p in declared)
+    return Signature(parameters, context, hints, is_async, takes_any_keyword, starts_with_data)
 
 
 def _function_of(target: Any) -> Any:
@@ -88,20 +97,20 @@ def _function_of(target: Any) -> Any:
 
 def _is_context(parameter: inspect.Parameter, function: Any) -> bool:
     hint = parameter.annotation
-    if isinstance(hint, str):
-        try:
-            hint = _resolve_hints(function, {parameter.name}).get(parameter.name, Any)
-        except BadInput:  # imported for type checkers only, or left out of a pickle
-            return re.search(r"\bContext\b", hint) is not None
+    try:
+        hint = _resolve_hints(function, {parameter.name}).get(parameter.name, hint)
+    except BadInput:  # imported for type checkers only, or left out of a pickle
+        return re.search(r"\bContext\b", str(hint)) is not None
     if hint in (parameter.empty, Any):
         return parameter.name == "ctx"
-    kinds = typing.get_args(hint) if typing.get_origin(hint) in (typing.Union, types.UnionType) else [hint]
+    kinds = typing.get_args(hint) if isinstance(hint, types.UnionType) else [hint]
     return any(getattr(kind, "__module__", "") == "rigray.nodes.context" for kind in kinds)
 
 
 def _resolve_hints(function: Any, names: set[str]) -> dict[str, Any]:
     function = inspect.unwrap(function)
-    written = {name: hint for name, hint in getattr(function, "__annotations__", {}).items() if name in names}
+    annotations = get_annotations(function, format=Format.FORWARDREF)
+    written = {name: hint for name, hint in annotations.items() if name in names}
     try:
         holder = types.SimpleNamespace(__annotations__=written)
         return typing.get_type_hints(holder, getattr(function, "__globals__", {}), include_extras=True)

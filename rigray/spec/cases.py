@@ -1,7 +1,5 @@
 """A case: one recorded run, as a line of a case file holds it. This is a stored format."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import msgspec
@@ -101,5 +99,5 @@ def same_data(one: Any, other: Any) -> bool:
     if isinstance(one, dict) and isinstance(other, dict):
         return one.keys() == other.keys() and all(same_data(part, other[key]) for key, part in one.items())
     if isinstance(one, list) and isinstance(other, list):
-        return len(one) == len(other) and all(map(same_data, one, other))
+        return len(one) == len(other) and all(map(same_data, one, other, strict=True))
     return bool(one == other) and isinstance(one, bool) == isinstance(other, bool)

@@ -1,7 +1,5 @@
 """Compares revisions: which parts differ, as data and as a diff for people."""
 
-from __future__ import annotations
-
 import difflib
 from collections.abc import Iterator
 from typing import Any

@@ -1,7 +1,5 @@
 """What an author may say about a topology as a whole, and about its edges."""
 
-from __future__ import annotations
-
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, AliasChoices, BeforeValidator, Field, model_validator

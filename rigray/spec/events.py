@@ -1,12 +1,10 @@
 """What an author may say about events: where they come from, what they start, and where emitted ones go."""
 
-from __future__ import annotations
-
 import datetime
 import re
 import zoneinfo
 from collections.abc import Callable, Collection, Iterator
-from typing import Annotated, Any, ClassVar, Self, TypeVar
+from typing import Annotated, Any, ClassVar, Self
 
 from pydantic import AfterValidator, AliasChoices, BeforeValidator, Field, SerializeAsAny, model_validator
 from pydantic.json_schema import WithJsonSchema
@@ -17,7 +15,6 @@ from rigray.spec.brokers import SCHEMES
 from rigray.spec.callables import node as with_options
 from rigray.spec.fields import Duration, Flag, Identifier, Number, Positive, ServedPath, Spec, Text
 
-_Function = TypeVar("_Function", bound=Callable[..., Any])
 _RULE_NAMES = ("event", "payload")
 
 
@@ -46,7 +43,7 @@ def _cron(text: str) -> str:
 def _time_zone(name: str) -> str:
     try:
         zoneinfo.ZoneInfo(name)
-    except (LookupError, ValueError, OSError):
+    except LookupError, ValueError, OSError:
         raise ValueError(f'there is no time zone "{name}".{suggest(name, zoneinfo.available_timezones())}') from None
     return name
 
@@ -264,7 +261,7 @@ class Rule(Spec):
         return self
 
 
-def on_event(type: str | list[str] | None = None, **keys: Any) -> Callable[[_Function], _Function]:
+def on_event[T: Callable[..., Any]](type: str | list[str] | None = None, **keys: Any) -> Callable[[T], T]:
     """Make a function a rule, to be listed under `events.rules`. It takes a rule's keys, such as `node`.
 
     The function is given the `Event`. It returns the run's input, or None to leave the event to later rules.

@@ -1,7 +1,5 @@
 """Templates and conditions: sandboxed Jinja over JSON data, compiled once, with the names that they read."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Callable, Mapping
 from typing import Any, NoReturn
@@ -41,7 +39,7 @@ class _Sandbox(ImmutableSandboxedEnvironment):
             return None  # any field of a skipped node's output
         try:
             return obj[argument]
-        except (TypeError, LookupError):
+        except TypeError, LookupError:
             pass
         if isinstance(obj, dict):
             return _Missing(f'there is no field "{argument}".{suggest(argument, map(str, obj))}')
@@ -177,7 +175,7 @@ class Expression:
         except jinja2.TemplateSyntaxError as error:
             hint = ". Write a condition without {{ }}" if bare and "{{" in source else ""
             raise BadExpression(f"{error.message}{hint}") from None
-        except (RecursionError, SyntaxError):
+        except RecursionError, SyntaxError:
             raise BadExpression("it is nested too deeply") from None
         self._typed = whole is not None
 

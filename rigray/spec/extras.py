@@ -1,7 +1,5 @@
 """The libraries that only some features need: importing one, or saying how to install it."""
 
-from __future__ import annotations
-
 import importlib.util
 import shlex
 import sys
@@ -12,11 +10,11 @@ from rigray.errors import BadInput
 # As in pyproject.toml. The commands name these and not `rigray[extra]`, which no package index has.
 REQUIREMENTS = {
     "postgres": ["psycopg[binary]>=3.3.11"],
-    "otel": ["opentelemetry-exporter-otlp>=1.30", "opentelemetry-sdk>=1.30"],
-    "mcp": ["mcp>=2"],
-    "redis": ["redis>=5"],
+    "otel": ["opentelemetry-exporter-otlp>=1.46", "opentelemetry-sdk>=1.46"],
+    "mcp": ["mcp>=2.4"],
+    "redis": ["redis>=8.2"],
     "rabbitmq": ["aio-pika>=10.2"],
-    "kafka": ["aiokafka[lz4,snappy,zstd]>=0.12"],
+    "kafka": ["aiokafka[lz4,snappy,zstd]>=0.15"],
 }
 
 

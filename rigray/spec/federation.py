@@ -1,7 +1,5 @@
 """What an author may say about a node that starts a child run, and about what a topology offers to others."""
 
-from __future__ import annotations
-
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator

@@ -1,7 +1,5 @@
 """The base class of all specs, and the field types that they share."""
 
-from __future__ import annotations
-
 import math
 import re
 from typing import Annotated, Any, Literal

@@ -4,8 +4,6 @@ A version's id changes with a timeout, an address, or any line of its module. A 
 that a run which was recorded on one machine can stand in on another.
 """
 
-from __future__ import annotations
-
 import ast
 import functools
 import re

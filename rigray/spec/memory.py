@@ -1,7 +1,5 @@
 """What an author may say about memories, and about the `retriever` node."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Iterator
 from typing import Annotated, Any, ClassVar

@@ -1,7 +1,5 @@
 """What the scheduler, its workers and its callers say to each other. All of it is plain data."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import msgspec

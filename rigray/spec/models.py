@@ -1,7 +1,5 @@
 """What an author may say about models, and about the nodes that call them."""
 
-from __future__ import annotations
-
 import re
 from typing import Annotated, Any, Literal, Self
 from urllib.parse import urlsplit

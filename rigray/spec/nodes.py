@@ -1,7 +1,5 @@
 """What an author may say about a node: the options that all nodes have, and each built-in type's own keys."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from typing import Annotated, Any, ClassVar, Literal, Self
 

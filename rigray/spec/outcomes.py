@@ -1,7 +1,5 @@
 """Tells an exception after which a call may have taken effect from one with which it plainly failed."""
 
-from __future__ import annotations
-
 _BROKEN_OFF = (TimeoutError, ConnectionResetError, ConnectionAbortedError, BrokenPipeError)
 _OF_LIBRARIES = frozenset(
     {

@@ -1,7 +1,5 @@
 """What an author may say about the `human` node."""
 
-from __future__ import annotations
-
 import re
 from typing import Annotated, Any, Self
 

@@ -1,7 +1,5 @@
 """Finds node types, tool types, memories and event sources by name: the built-in ones, then plugins."""
 
-from __future__ import annotations
-
 import functools
 import pkgutil
 from typing import Any

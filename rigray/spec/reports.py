@@ -1,7 +1,5 @@
 """What a deployment reports about itself, as data."""
 
-from __future__ import annotations
-
 import msgspec
 
 

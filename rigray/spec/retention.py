@@ -1,7 +1,5 @@
 """How long a store keeps what has ended, and the report of what pruning removed."""
 
-from __future__ import annotations
-
 import datetime
 
 import msgspec

@@ -1,7 +1,5 @@
 """A revision: the frozen, stored form of a topology, with every default and setting resolved."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from typing import Any
 

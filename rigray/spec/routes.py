@@ -1,7 +1,5 @@
 """The labels of a router that compare numbers, such as `>= 10` and `> 0 and < 5`."""
 
-from __future__ import annotations
-
 import operator
 import re
 from collections.abc import Callable

@@ -1,7 +1,5 @@
 """JSON Schemas for data: their short form, and checking a value against one, offline."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from typing import Any
 

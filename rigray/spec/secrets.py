@@ -1,7 +1,5 @@
 """Credentials: telling them from plain settings, filling them in on a worker, and scrubbing them by value."""
 
-from __future__ import annotations
-
 import os
 import re
 from collections.abc import Iterable, Mapping

@@ -1,7 +1,5 @@
 """Finds the values of a tool's `sensitive` fields, and masks them, by value, in text and in data."""
 
-from __future__ import annotations
-
 import json
 from collections.abc import Collection, Iterator
 from typing import Any

@@ -1,7 +1,5 @@
 """Reads a tool's JSON Schemas: closes them to unknown arguments, spells them out, and lists their fields."""
 
-from __future__ import annotations
-
 import copy
 from typing import Any
 

@@ -1,10 +1,8 @@
 """What an author may say about tools, and about the `tool` and `http` nodes."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Callable
-from typing import Annotated, Any, ClassVar, Literal, Self, TypeVar, overload
+from typing import Annotated, Any, ClassVar, Literal, Self, overload
 
 from pydantic import AfterValidator, AliasChoices, BeforeValidator, Field, computed_field, model_validator
 
@@ -34,14 +32,13 @@ from rigray.spec.tool_schemas import MAX_RESULT_CHARS, closed, field_names
 from rigray.spec.urls import UrlTemplate
 from rigray.spec.values import MAX_VALUE_BYTES
 
-_Target = TypeVar("_Target", bound=Callable[..., Any])
 _UNCLEAR_CODES = re.compile(r"5\d\d|5xx|tool_timeout|tool_disconnected|tool_bad_result")
 
 
 @overload
-def tool(target: _Target, /) -> _Target: ...
+def tool[T: Callable[..., Any]](target: T, /) -> T: ...
 @overload
-def tool(**contract: Any) -> Callable[[_Target], _Target]: ...
+def tool[T: Callable[..., Any]](**contract: Any) -> Callable[[T], T]: ...
 def tool(target: Any = None, /, **contract: Any) -> Any:
     """Give a function the parts of a tool's contract that its annotations and docstring do not, such as `effect`.
 

@@ -1,7 +1,5 @@
 """Durations and rates as people write and read them."""
 
-from __future__ import annotations
-
 import datetime
 import re
 

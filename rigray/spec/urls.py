@@ -1,7 +1,5 @@
 """URL templates, in which whatever an expression gives stays text: it cannot add a path, a parameter or a host."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Callable
 from urllib.parse import quote, urlsplit

@@ -1,7 +1,5 @@
 """Values: JSON data, carried and stored as immutable UTF-8 bytes and decoded only where it is read."""
 
-from __future__ import annotations
-
 import dataclasses
 import hashlib
 import marshal
@@ -102,6 +100,8 @@ def _unstorable_leaf(data: object, path: str) -> str | None:
     except ValueError:
         if isinstance(data, str | bytes):
             return f"{path} is not valid UTF-8 text"
+        if type(data).__module__ == "numpy":
+            return f"{path} is a numpy.{type(data).__name__}, which is not JSON data. Convert it with .tolist()"
         return f"{path} is a {type(data).__name__}, which is not JSON data"
     return None
 

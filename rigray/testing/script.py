@@ -1,7 +1,5 @@
 """What a scripted server can be told to answer, and what it remembers of each request."""
 
-from __future__ import annotations
-
 import threading
 import time
 from collections.abc import Mapping, Sequence

@@ -1,7 +1,5 @@
 """An OpenAI-compatible server on loopback that answers from a script."""
 
-from __future__ import annotations
-
 import asyncio
 import inspect
 from collections import deque

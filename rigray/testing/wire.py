@@ -1,7 +1,5 @@
 """Writes scripted answers in the format of the OpenAI API."""
 
-from __future__ import annotations
-
 import re
 import zlib
 from typing import Any

@@ -1,19 +1,15 @@
 """The `Adapter`: the part of a tool type that makes the call. All that a contract promises is done around it."""
 
-from __future__ import annotations
-
 import threading
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
-from typing import Any, Protocol, TypeVar
-
-_Service = TypeVar("_Service")
+from typing import Any, Protocol
 
 
 class Setup(Protocol):
     """What an adapter can ask of the actor in which it lives."""
 
-    def service(self, build: Callable[[Any], _Service]) -> _Service:
+    def service[T](self, build: Callable[[Any], T]) -> T:
         """Return the actor's one instance of a service, building it on first use."""
 
     def on_close(self, close: Callable[[], Awaitable[object]]) -> None:

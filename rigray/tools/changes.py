@@ -1,7 +1,5 @@
 """Compares two versions of a tool's contract, and says which changes can break a node that uses it."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any

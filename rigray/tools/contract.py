@@ -1,7 +1,5 @@
 """A `Tool`: an adapter under its contract, which checks each call, times it, retries it, and judges how it ended."""
 
-from __future__ import annotations
-
 import asyncio
 import pkgutil
 import random

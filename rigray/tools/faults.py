@@ -1,7 +1,5 @@
 """How a tool call can fail: the `Fault` that an adapter raises, and the `ToolFailed` that a node gets."""
 
-from __future__ import annotations
-
 from typing import Any, Literal
 
 from rigray.errors import Failure, StepError

@@ -1,7 +1,5 @@
 """The adapter for a tool that is an HTTP endpoint."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from rigray.errors import StepError

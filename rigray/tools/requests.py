@@ -1,7 +1,5 @@
 """Builds and sends the HTTP requests of `http` nodes and tools, and says what is known when one fails."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, replace
@@ -242,7 +240,7 @@ def _rejection(request: Request, reply: aiohttp.ClientResponse, body: bytes) -> 
     status, text = reply.status, body.decode(errors="replace").strip()
     try:
         data = decode(body)
-    except (ValueError, RecursionError):
+    except ValueError, RecursionError:
         data = None
     return Fault(
         f"{request} answered {status}: {text}".removesuffix(": "),

@@ -1,7 +1,5 @@
 """Captures a user's callable as a bundle: its source if it can be imported, else a pickle of it."""
 
-from __future__ import annotations
-
 import functools
 import importlib
 import inspect
@@ -30,7 +28,7 @@ def importable_name(target: Any) -> str | None:
         return None
     try:
         return f"{module}:{name}" if pkgutil.resolve_name(f"{module}:{name}") is target else None
-    except (ValueError, AttributeError):
+    except ValueError, AttributeError:
         return None
 
 

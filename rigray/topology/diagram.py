@@ -1,7 +1,5 @@
 """What a picture of a topology shows: its boxes and arrows, before they have places. Also writes them as Mermaid."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """Converts between a `TopologyGraph` and its document: the data that a topology file holds."""
 
-from __future__ import annotations
-
 import datetime
 import itertools
 import os

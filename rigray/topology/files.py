@@ -1,7 +1,5 @@
 """Reads YAML and JSON into plain data, with `$include`, and remembers where each key was written."""
 
-from __future__ import annotations
-
 import json
 import math
 import os

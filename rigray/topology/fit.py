@@ -1,7 +1,5 @@
 """Says when no value of one annotated type could be accepted as another. In doubt, it says nothing."""
 
-from __future__ import annotations
-
 from typing import Any
 
 Schema = dict[str, Any]

@@ -1,7 +1,5 @@
 """Freezes a graph into a revision, in which each version is named by a hash of its spec and code."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Turns a diagram into rectangles and curves: measures its text, lays it out, and routes its arrows."""
 
-from __future__ import annotations
-
 import functools
 import itertools
 import re

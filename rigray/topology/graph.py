@@ -1,7 +1,5 @@
 """The `TopologyGraph`: nodes and edges as their author wrote them, held in networkx."""
 
-from __future__ import annotations
-
 import copy
 import itertools
 from collections.abc import Iterable

@@ -4,8 +4,6 @@ It knows only sizes. *Along* is the direction of flow, and *across* is within a 
 that every edge has a slot of its own in an odd one, where its label fits without covering anything.
 """
 
-from __future__ import annotations
-
 import bisect
 import graphlib
 import itertools

@@ -1,7 +1,5 @@
 """Works out which nodes run in passes, from the edges that point backwards."""
 
-from __future__ import annotations
-
 import itertools
 from dataclasses import dataclass
 

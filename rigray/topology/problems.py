@@ -1,7 +1,5 @@
 """Collects a topology's mistakes, each with the file and line where it was written."""
 
-from __future__ import annotations
-
 import functools
 import os
 import re
@@ -9,7 +7,7 @@ import typing
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import pydantic
 
@@ -17,7 +15,6 @@ from rigray.errors import InvalidTopology, suggest
 
 MAX_PROBLEMS = 200
 KeyPath = tuple[Any, ...]
-_Model = TypeVar("_Model", bound=pydantic.BaseModel)
 
 
 @dataclass(frozen=True)
@@ -63,7 +60,7 @@ class Problems:
             more = ["and there are more"] if len(self.found) > MAX_PROBLEMS else []
             raise InvalidTopology(sorted(self.found, key=_by_line)[:MAX_PROBLEMS] + more)
 
-    def validate(self, model: type[_Model], data: Any, path: KeyPath, subject: str) -> _Model | None:
+    def validate[T: pydantic.BaseModel](self, model: type[T], data: Any, path: KeyPath, subject: str) -> T | None:
         """Build a spec. If it has mistakes, report them, and build what remains so that checking can go on."""
         try:
             return model.model_validate(data)
@@ -75,7 +72,7 @@ class Problems:
         broken = {snake(problem["loc"][0]) for problem in errors if problem["loc"]}
         try:
             return model.model_validate({key: part for key, part in data.items() if snake(key) not in broken})
-        except (pydantic.ValidationError, AttributeError):
+        except pydantic.ValidationError, AttributeError:
             return None
 
 

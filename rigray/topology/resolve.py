@@ -1,7 +1,5 @@
 """Turns what an author wrote into checked specs: fills in variables, captures code, and applies defaults."""
 
-from __future__ import annotations
-
 import os
 from dataclasses import dataclass, field
 from pathlib import Path

@@ -1,7 +1,5 @@
 """The JSON Schema of a topology file, for editors."""
 
-from __future__ import annotations
-
 import ast
 import functools
 import inspect
@@ -40,7 +38,7 @@ class _Described(GenerateJsonSchema):
 def _docstrings(kind: type) -> dict[str, str]:
     try:
         tree = ast.parse(inspect.getsource(sys.modules[kind.__module__]))
-    except (OSError, TypeError):  # it has no source
+    except OSError, TypeError:  # it has no source
         return {}
     return {
         ast.unparse(field.target): inspect.cleandoc(str(note.value.value))

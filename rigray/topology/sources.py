@@ -1,7 +1,5 @@
 """Finds a module's source, and that of the local modules which it imports, without running any of it."""
 
-from __future__ import annotations
-
 import ast
 import functools
 import importlib.util

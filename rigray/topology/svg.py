@@ -4,8 +4,6 @@ Its colours are attributes, so it stands alone, and a page can override them by 
 scripts, so any number can share a page under a strict content security policy.
 """
 
-from __future__ import annotations
-
 import re
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass

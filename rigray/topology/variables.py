@@ -1,7 +1,5 @@
 """`${NAME}` and `${NAME:-default}`: plain settings are filled in, and credentials are kept as references."""
 
-from __future__ import annotations
-
 import os
 import re
 from collections.abc import Collection

@@ -25,7 +25,7 @@ class Node:
     is_fussy: bool = False
     """Whether it always fails on some inputs."""
     options: dict = field(default_factory=dict)
-    child: "Shape | None" = None
+    child: Shape | None = None
 
 
 @dataclass

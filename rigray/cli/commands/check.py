@@ -1,7 +1,5 @@
 """`rigray validate` and `rigray schema`: looking at topology files without running them."""
 
-from __future__ import annotations
-
 import argparse
 
 import rigray

@@ -1,7 +1,5 @@
 """`rigray deploy`: start a topology that stays up after the command has ended."""
 
-from __future__ import annotations
-
 import argparse
 
 import rigray

@@ -1,7 +1,5 @@
 """`rigray fork`: a new run that reuses an earlier one's results up to a node."""
 
-from __future__ import annotations
-
 import argparse
 import contextlib
 

@@ -1,7 +1,5 @@
 """`rigray graph`: draws a topology file as SVG or Mermaid."""
 
-from __future__ import annotations
-
 import argparse
 import sys
 from pathlib import Path

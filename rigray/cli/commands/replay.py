@@ -1,7 +1,5 @@
 """`rigray export` and `rigray replay`: recorded runs as a case file, and that file run on a changed topology."""
 
-from __future__ import annotations
-
 import argparse
 import re
 

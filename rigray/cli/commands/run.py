@@ -1,7 +1,5 @@
 """`rigray run`: one input or a batch, through a topology file."""
 
-from __future__ import annotations
-
 import argparse
 import contextlib
 import sys

@@ -1,7 +1,5 @@
 """`rigray tool`: listing a topology's tools, trying one alone, and comparing contracts."""
 
-from __future__ import annotations
-
 import argparse
 import contextlib
 import sys

@@ -1,7 +1,5 @@
 """What every broker offers: confirmed publishing, and batches of messages that the caller acknowledges."""
 
-from __future__ import annotations
-
 import asyncio
 import contextlib
 import logging

@@ -1,7 +1,5 @@
 """Kafka: a consumer group whose committed offset never passes a message that is not acknowledged."""
 
-from __future__ import annotations
-
 import asyncio
 import ssl
 from collections import defaultdict

@@ -1,7 +1,5 @@
 """RabbitMQ: a topic is a durable queue, which is declared if it does not exist."""
 
-from __future__ import annotations
-
 import asyncio
 import contextlib
 import uuid

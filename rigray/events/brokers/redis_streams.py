@@ -1,7 +1,5 @@
 """Redis Streams: a topic is a stream, whose entries hold a `body` field beside their headers."""
 
-from __future__ import annotations
-
 import json
 import time
 import uuid
