@@ -33,10 +33,11 @@ async def connect_to(name: str) -> Deployment:
     connect = pkgutil.resolve_name("rigray.app:connect")  # by name, since `app` assembles this package
     connecting: asyncio.Future[Deployment] = asyncio.get_running_loop().run_in_executor(None, connect, name)
     try:
-        return await asyncio.shield(connecting)
+        await asyncio.wait([connecting])
     except asyncio.CancelledError:  # which does not stop the thread
         connecting.add_done_callback(_close_unwanted)
         raise
+    return connecting.result()
 
 
 def _close_unwanted(connecting: asyncio.Future[Deployment]) -> None:
@@ -59,12 +60,13 @@ async def unbroken[T](work: Coroutine[Any, Any, T]) -> T:
     """Await work that would be repeated if it were cut short. Being cancelled gives it a few seconds to finish."""
     task = asyncio.create_task(work)
     try:
-        return await asyncio.shield(task)
+        await asyncio.wait([task])  # `shield` would log an error that comes after the cancellation
     except asyncio.CancelledError:
         with contextlib.suppress(Exception):
             async with asyncio.timeout(_FINISHING_S):
                 await task
         raise
+    return task.result()
 
 
 def _size(arrival: Arrival) -> int:

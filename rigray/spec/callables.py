@@ -5,7 +5,7 @@ import inspect
 import re
 import types
 import typing
-from annotationlib import Format, get_annotations
+from annotationlib import Format, call_evaluate_function, get_annotations
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, overload
@@ -13,6 +13,8 @@ from typing import Any, overload
 from rigray.errors import BadInput
 
 OPTIONS_ATTRIBUTE = "__rigray_options__"
+_CONTEXT = "rigray.Context"
+"""The hint of the parameter that takes it, for a pickled copy whose annotations cannot be read."""
 
 
 @overload
@@ -66,22 +68,29 @@ def read_signature(target: Any, hints: dict[str, Any] | None = None) -> Signatur
         declared = [parameter for parameter in declared if parameter.name not in target.keywords]
     if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
         raise BadInput("a generator cannot be a node: return a list, or send text with ctx.stream")
-    context = next((parameter.name for parameter in declared if _is_context(parameter, function)), None)
+    context = next(
+        (p.name for p in declared if (hints or {}).get(p.name) == _CONTEXT or _is_context(p, function)), None
+    )
     parameters = [p for p in declared if p.name != context and p.kind not in (p.VAR_KEYWORD, p.VAR_POSITIONAL)]
     if not parameters and any(p.kind is p.VAR_POSITIONAL for p in declared):
         parameters = [inspect.Parameter("value", inspect.Parameter.POSITIONAL_ONLY)]
     if hints is None:
         hints = _resolve_hints(function, {"return", *(parameter.name for parameter in parameters)})
+        hints |= {context: _CONTEXT} if context else {}
     # A plain wrapper of an async function may block, so it gets a thread, unless what it wraps awaits a context.
     is_async = inspect.iscoroutinefunction(function) or (
         context is not None and inspect.iscoroutinefunction(inspect.unwrap(function))
     )
-    first = parameters[0] if parameters else None
-    starts_with_data = first is not None and (
-        first.kind is first.POSITIONAL_ONLY or (first is declared[0] and first.kind is first.POSITIONAL_OR_KEYWORD)
-    )
+    starts_with_data = bool(parameters) and _goes_by_position(parameters[0], declared, function)
     takes_any_keyword = any(p.kind is p.VAR_KEYWORD for p in declared)
     return Signature(parameters, context, hints, is_async, takes_any_keyword, starts_with_data)
+
+
+def _goes_by_position(first: inspect.Parameter, declared: list[inspect.Parameter], function: Any) -> bool:
+    if first.kind is not first.POSITIONAL_OR_KEYWORD or first is not declared[0]:
+        return first.kind is first.POSITIONAL_ONLY
+    code = getattr(function, "__code__", None)  # a decorator's own, which may take keywords only
+    return code is None or bool(code.co_argcount or code.co_flags & inspect.CO_VARARGS)
 
 
 def _function_of(target: Any) -> Any:
@@ -103,8 +112,15 @@ def _is_context(parameter: inspect.Parameter, function: Any) -> bool:
         return re.search(r"\bContext\b", str(hint)) is not None
     if hint in (parameter.empty, Any):
         return parameter.name == "ctx"
-    kinds = typing.get_args(hint) if isinstance(hint, types.UnionType) else [hint]
-    return any(getattr(kind, "__module__", "") == "rigray.nodes.context" for kind in kinds)
+    return _names_context(hint)
+
+
+def _names_context(hint: Any) -> bool:
+    if isinstance(hint, typing.TypeAliasType):
+        return _names_context(call_evaluate_function(hint.evaluate_value, Format.FORWARDREF))
+    if typing.get_origin(hint) in (typing.Union, typing.Annotated):
+        return any(map(_names_context, typing.get_args(hint)))
+    return getattr(hint, "__module__", "") == "rigray.nodes.context"
 
 
 def _resolve_hints(function: Any, names: set[str]) -> dict[str, Any]:
@@ -113,6 +129,7 @@ def _resolve_hints(function: Any, names: set[str]) -> dict[str, Any]:
     written = {name: hint for name, hint in annotations.items() if name in names}
     try:
         holder = types.SimpleNamespace(__annotations__=written)
-        return typing.get_type_hints(holder, getattr(function, "__globals__", {}), include_extras=True)
+        generic = {each.__name__: each for each in getattr(function, "__type_params__", ())}
+        return typing.get_type_hints(holder, getattr(function, "__globals__", {}), generic, include_extras=True)
     except (NameError, AttributeError) as error:
         raise BadInput(f"an annotation cannot be read: {error}. Import the type where the module runs") from None

@@ -1,23 +1,21 @@
-"""Pickles code by value, where cloudpickle alone would lose something or keep too much."""
+"""The picklers of code that cannot be imported. Each notes something about what passes through it."""
 
 import contextlib
-import copy
 import dataclasses
-import functools
 import inspect
 import io
 import operator
 import pkgutil
 import sys
 import typing
-from annotationlib import Format, get_annotations
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
 import cloudpickle
 
 from rigray.spec import secrets
+from rigray.topology import reducers
 
 _MARKERS = {
     id(marker): f"dataclasses:{name}"
@@ -25,51 +23,6 @@ _MARKERS = {
     if type(marker).__module__ == "dataclasses"
 }
 """The fields of a dataclass hold markers such as MISSING, of which a copy means something else."""
-
-
-_CACHED = type(functools.cache(print))
-
-
-@dataclasses.dataclass
-class _Cache:
-    """Unpickles as `functools.lru_cache(maxsize, typed)`."""
-
-    maxsize: int | None
-    typed: bool
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return functools.lru_cache, (self.maxsize, self.typed)
-
-
-@contextlib.contextmanager
-def _readable_annotations(obj: Any) -> Iterator[None]:
-    """A function's annotations go as text, if they name what only type checkers import."""
-    with contextlib.ExitStack() as undo:
-        if type(obj) is FunctionType:
-            try:
-                get_annotations(obj)
-            except Exception:
-                undo.callback(setattr, obj, "__annotate__", obj.__annotate__)
-                obj.__annotations__ = get_annotations(obj, format=Format.STRING)
-        yield
-
-
-def _keep_annotations(kind: type, attributes: dict[str, Any]) -> None:
-    """Give a class's copy its annotations as types. The actor has no `__main__` in which to look their names up."""
-    attributes.pop("__annotations_cache__", None)
-    if not (written := get_annotations(kind, format=Format.STRING)):
-        return
-    try:
-        hints = typing.get_type_hints(kind, localns={kind.__name__: kind}, include_extras=True)
-    except Exception:  # it may never be asked for them
-        hints = written
-    attributes["__annotations__"] = {name: hints[name] for name in written}
-    if "__dataclass_fields__" in attributes:
-        fields = attributes["__dataclass_fields__"] = {
-            name: copy.copy(field) for name, field in attributes["__dataclass_fields__"].items()
-        }
-        for name in fields.keys() & hints.keys():
-            fields[name].type = hints[name]
 
 
 class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
@@ -90,16 +43,22 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             self.modules.add(obj.__module__ or "")
             if obj.__name__ in sys.modules["rigray"].__all__ and (obj.__module__ or "").startswith("rigray."):
                 return pkgutil.resolve_name, (f"rigray:{obj.__name__}",)  # its public name is the one that lasts
-        elif type(obj).__module__.startswith("rigray.") and not isinstance(obj, BaseException | _Cache):
+        elif type(obj) in reducers.NAMED and reducers.is_importable(obj):
+            self.modules.add(obj.__module__)
+        elif type(obj).__module__.startswith("rigray.") and not isinstance(obj, BaseException | reducers.Call):
             raise TypeError(f"cannot pickle rigray's own {type(obj).__name__}; use the ctx parameter instead")
-        elif type(obj) is _CACHED and (obj.__module__ == "__main__" or "<locals>" in obj.__qualname__):
-            return operator.call, (_Cache(**obj.cache_parameters()), obj.__wrapped__)
-        with _readable_annotations(obj):
+        if isinstance(obj, type | typing.TypeAliasType):
+            self.accidents.add(str(id(obj)))  # by which pydantic's schemas refer to it
+        if (reduced := reducers.by_value(obj)) is not NotImplemented:
+            return reduced
+        if inspect.isclass(obj) and obj.__module__ == "__main__":
+            reducers.complete(obj)
+        with reducers.readable_annotations(obj):
             reduced = super().reducer_override(obj)
         if inspect.isclass(obj) and reduced is not NotImplemented and len(reduced) > 2:  # it goes by value
-            _keep_annotations(obj, reduced[2][0])
+            reducers.keep_annotations(obj, reduced[2][0])
             tracking_ids = [part for part in reduced[1] if isinstance(part, str) and len(part) == 32 and part.isalnum()]
-            self.accidents.update([str(id(obj)), *tracking_ids])
+            self.accidents.update(tracking_ids)
             if getattr(obj, "__pydantic_complete__", False):  # else it takes along every variable around its definition
                 reduced[2][0]["__pydantic_parent_namespace__"] = None
         return reduced
@@ -116,6 +75,8 @@ class NamingPickler(Pickler):
     def persistent_id(self, obj: Any) -> Any:
         if type(obj) in (set, frozenset):
             return [type(obj).__name__, *sorted(obj, key=repr)]
+        if type(obj) is typing.TypeVar:  # to which cloudpickle gives a random id
+            return ["TypeVar", obj.__name__, obj.__bound__, *obj.__constraints__]
         if type(obj) is dict:  # which a function's globals and an object's attributes are, too
             self._look_through(obj.items())
         return None

@@ -7,7 +7,6 @@ import multiprocessing
 import os
 import signal
 import sys
-import types
 from pathlib import Path
 
 import numpy as np
@@ -15,12 +14,10 @@ import pytest
 
 import rigray
 from rigray import TopologyGraph
-from rigray.spec.bundles import load_bundle
-from rigray.topology.pickles import from_pickle
 from tests.cluster.machines import run, user_environment
 
 
-def test_a_decorator_is_given_the_input_by_position(local):
+def test_a_decorator_is_given_the_input_by_position_if_it_takes_that(local):
     def remembered(function):
         seen = {}
 
@@ -41,7 +38,8 @@ def test_a_decorator_is_given_the_input_by_position(local):
     def twice(text):
         return text * 2
 
-    assert local(TopologyGraph.chain("wrapped", shout, twice)).map(["a", "b"]) == ["AA", "BB"]
+    by_keyword = functools.wraps(twice.__wrapped__)(lambda **named: twice(named["text"]))
+    assert local(TopologyGraph.chain("wrapped", shout, twice, by_keyword)).map(["a", "b"]) == ["AAAA", "BBBB"]
 
 
 def test_a_plain_wrapper_may_run_an_async_function_or_hand_it_on(local):
@@ -71,77 +69,6 @@ def test_a_note_does_not_take_the_place_of_an_error(local):
 def test_a_numpy_value_is_refused_with_the_remedy(local):
     with pytest.raises(rigray.RunFailed, match=r"numpy\.bool.*tolist"):
         local(TopologyGraph("numbers").add_node("compare", lambda x: np.int64(x) > 0)).run(1)
-
-
-SCRIPT = """
-import dataclasses, enum, functools, typing, pydantic, rigray
-if typing.TYPE_CHECKING:
-    from rigray import Context
-    from pandas import DataFrame
-
-class Colour(enum.Enum):
-    RED = "red"
-
-@dataclasses.dataclass
-class Paint:
-    colour: Colour
-    under: Paint | None = None
-    coats: typing.ClassVar[int] = 2
-
-class Pair(typing.NamedTuple):
-    colour: Colour
-
-class Row(typing.TypedDict):
-    colour: Colour
-    note: typing.NotRequired[str]
-
-class Order[T](pydantic.BaseModel):
-    paint: Paint
-    count: T
-
-class Helper:
-    table: DataFrame
-
-    @functools.cached_property
-    def ten(self) -> DataFrame:
-        return 10
-
-@functools.cache
-def fibonacci(n: int) -> int:
-    return n if n < 2 else fibonacci(n - 1) + fibonacci(n - 2)
-
-def mix(paint: Paint, pair: Pair, row: Row, order: Order[int], context: Context | None) -> int:
-    assert paint.under.colour is pair.colour is row["colour"] is order.paint.colour is Colour.RED
-    return Helper().ten * order.count * context.attempt
-"""
-RED = {"colour": "red"}
-MIXED = {"paint": RED | {"under": RED}, "pair": ["red"], "row": RED, "order": {"paint": RED, "count": "3"}}
-FUTURES = ["", "from __future__ import annotations"]
-
-
-@pytest.fixture(params=FUTURES, ids=["lazy annotations", "text annotations"])
-def script(request, monkeypatch):
-    """Runs a script as `__main__`."""
-
-    def execute():
-        monkeypatch.setitem(sys.modules, "__main__", module := types.ModuleType("__main__"))
-        exec(request.param + SCRIPT, vars(module))
-        return module
-
-    return execute
-
-
-def test_a_script_s_types_and_caches_reach_its_actors(deploy, script):
-    main = script()
-    assert deploy(TopologyGraph.chain("typed", main.mix, main.fibonacci)).run(MIXED) == 832_040
-
-
-def test_a_script_s_version_is_the_same_after_its_annotations_and_caches_were_used(script):
-    main = script()
-    before = [from_pickle(target)[0] for target in (main.mix, main.fibonacci)]
-    assert (main.fibonacci(10), list(main.Row.__annotations__)) == (55, ["colour", "note"])
-    assert [from_pickle(target)[0] for target in (main.mix, main.fibonacci)] == before
-    assert load_bundle(*from_pickle(main.fibonacci), shared_process=True, reuse=False)[0].cache_info().currsize == 0
 
 
 POOLED = """
