@@ -6,6 +6,7 @@ import datetime
 import math
 import time
 import zoneinfo
+from collections.abc import Iterator
 
 from cronsim import CronSim
 
@@ -34,7 +35,7 @@ def latest_firing(spec: TimerSourceSpec, due: float, now: float) -> float:
     return max(due, next((at for at in _cron_times(spec, now + 1, reverse=True) if at <= now), due))
 
 
-def _cron_times(spec: TimerSourceSpec, start: float, *, reverse: bool) -> map[float]:
+def _cron_times(spec: TimerSourceSpec, start: float, *, reverse: bool) -> Iterator[float]:
     moment = datetime.datetime.fromtimestamp(start, zoneinfo.ZoneInfo(spec.timezone))
     return map(datetime.datetime.timestamp, CronSim(spec.cron or "", moment, reverse=reverse))
 

@@ -1,5 +1,7 @@
 """The `TopologyGraph`: nodes and edges as their author wrote them, held in networkx."""
 
+from __future__ import annotations  # networkx's graphs are generic only to type checkers
+
 import copy
 import itertools
 from collections.abc import Iterable

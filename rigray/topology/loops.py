@@ -1,5 +1,7 @@
 """Works out which nodes run in passes, from the edges that point backwards."""
 
+from __future__ import annotations  # networkx's graphs are generic only to type checkers
+
 import itertools
 from dataclasses import dataclass
 

@@ -1,6 +1,6 @@
 """Checks how nodes are wired: the ends of edges, cycles, what can be reached, and options that clash."""
 
-from __future__ import annotations
+from __future__ import annotations  # networkx's graphs are generic only to type checkers
 
 from dataclasses import dataclass
 from typing import TYPE_CHECKING

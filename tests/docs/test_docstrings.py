@@ -1,9 +1,12 @@
 """All that users touch has a docstring: the public names, their members, and whatever those return or hold."""
 
+import importlib
 import inspect
 import pkgutil
 import re
 import sys
+from annotationlib import Format, get_annotations
+from types import FunctionType
 
 import rigray
 import rigray.testing
@@ -26,6 +29,10 @@ def named_in(annotations, module):
     return [each for each in found if inspect.isclass(each) and is_ours(each)]
 
 
+def written(thing):
+    return get_annotations(thing, format=Format.STRING)
+
+
 def undocumented(things):
     seen = set()
     while things:
@@ -36,15 +43,15 @@ def undocumented(things):
         if not thing.__doc__ or thing.__doc__.startswith(f"{thing.__name__}("):  # which a dataclass makes up
             yield name
         if not inspect.isclass(thing):
-            things += named_in([thing.__annotations__.get("return")], thing.__module__)
+            things += named_in([written(thing).get("return")], thing.__module__)
             continue
         for base in filter(is_ours, thing.__mro__):
-            fields = inspect.get_annotations(base)
+            fields = written(base)
             things += named_in([fields[field] for field in fields if not field.startswith("_")], base.__module__)
             for key, member in list(vars(base).items()):
                 function = getattr(member, "fget", None) or getattr(member, "__func__", member)
                 if not key.startswith("_") and inspect.isfunction(function):
-                    things += named_in([function.__annotations__.get("return")], base.__module__)
+                    things += named_in([written(function).get("return")], base.__module__)
                     if not inspect.getdoc(getattr(base, key)):
                         yield f"{base.__module__}.{base.__name__}.{key}"
 
@@ -55,3 +62,15 @@ def test_every_public_name_has_a_docstring():
     assert for_plugins
     roots = [*exported, *map(pkgutil.resolve_name, for_plugins + REACHED_BY_NO_ANNOTATION)]
     assert set(undocumented(roots)) == set()
+
+
+def test_help_can_read_every_signature():
+    """Python evaluates annotations when asked, so they may name only what is there at run time."""
+    names = [found.name for found in pkgutil.walk_packages(rigray.__path__, "rigray.") if "__main__" not in found.name]
+    things = [thing for name in names for thing in vars(importlib.import_module(name)).values()]
+    things += [
+        member for thing in things if inspect.isclass(thing) and is_ours(thing) for member in vars(thing).values()
+    ]
+    functions = [thing.fget if type(thing) is property else thing for thing in things]
+    signatures = [inspect.signature(each) for each in functions if type(each) is FunctionType and is_ours(each)]
+    assert len(signatures) > 1000
