@@ -41,7 +41,7 @@ def _terminate(number: int, frame: object) -> None:
 
 def main(argv: Sequence[str] | None = None) -> int:
     if argv is None:  # the process is ours. Collecting among the modules, as they load and at exit, takes 0.1 s
-        gc.set_threshold(100_000)
+        gc.set_threshold(250_000)
         atexit.register(gc.freeze)
         signal.signal(signal.SIGTERM, _terminate)
     if isinstance(plain := sys.stdout, io.TextIOWrapper) and plain is sys.__stdout__:
