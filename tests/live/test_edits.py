@@ -28,6 +28,7 @@ def pids(app):
     return {name: {a.pid for version in node.versions for a in version.actors} for name, node in nodes.items()}
 
 
+@pytest.mark.timeout(400)  # it starts 25 processes, one after another, against its own load
 def test_twenty_swaps_a_canary_and_a_removal_under_load_fail_and_repeat_nothing(on_ray, tally):
     def version(number):
         async def work(x):
