@@ -100,11 +100,11 @@ def test_a_secret_fails_its_node_rather_than_arriving_as_stars(local):
         local(TopologyGraph.chain("login", lambda x: Login(password=x))).run("hunter2")
 
 
-def with_context(x: int, context: rigray.Context | None = None):
+def with_context(x: "int", context: "rigray.Context | None" = None):
     return [x, context.attempt]
 
 
-def with_retrieved_text(question: str, ctx: str):
+def with_retrieved_text(question: "str", ctx: "str"):
     return question + ctx
 
 
